@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Audit', 'audit_cases', 'audit']
 
-# %% ../../nbs/datasets/audit.ipynb #997cedcb
+# %% ../../nbs/datasets/audit.ipynb #386723a4
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from .cases import Cases, find_cases, survey, with_patients
 from .columns import SPLITS, TableOptions
 from .copies import THRESHOLD, Copies, find_copies, signatures
 from .shortcuts import find_shortcuts
-from .splits import MAX_CLASSES, clusters
+from .splits import clusters
 from ..imaging.preprocessing import Preprocessing
 
 # %% ../../nbs/datasets/audit.ipynb #59f01dc9
@@ -48,7 +48,9 @@ def _crossing_patients(table: pd.DataFrame) -> list[str]:
 # %% ../../nbs/datasets/audit.ipynb #8e7cca84
 def _findings(s: dict[str, Any]) -> list[tuple[bool, str]]:
     shortcuts, why = s["shortcuts"], s["test_leaked_by"]
-    scores = ", ".join(f"{name} {score:.2f}" for name, score in shortcuts["balanced_accuracy"].items())
+    scores = ", ".join(
+        f"{name.replace('together', 'all three')} {score:.2f}" for name, score in shortcuts["balanced_accuracy"].items()
+    )
     leaks = (
         f"Leaked test images: {s['n_test_leaked']} of {s['n_test']} ({why['exact']} with an exact copy in training or "
         f"validation data, {why['near']} more with a near copy, {why['patient']} more with their patient)."
@@ -61,7 +63,7 @@ def _findings(s: dict[str, Any]) -> list[tuple[bool, str]]:
         (s["n_label_conflicts"], f"Pairs of copies with conflicting labels: {s['n_label_conflicts']}."),
         (s["n_patients_crossing"], patients) if s["n_patients"] else (True, "There are no patient ids to check."),
         (s["imbalance"] >= 10, f"The largest class is {s['imbalance']:.1f} times the size of the smallest."),
-        (shortcuts["suspect"], f"Balanced accuracy without pixels: {scores}; chance is {shortcuts['chance']:.2f}."),
+        (shortcuts["suspect"], f"Shortcuts: balanced accuracy from {scores}; chance is {shortcuts['chance']:.2f}."),
     ]
     tale = "Of the {n_images} images with {trait} {value}, {n_label} are {label}."
     found += [(True, tale.format(**values)) for values in shortcuts["tell_tales"]]
@@ -142,8 +144,6 @@ class Audit:
 def audit_cases(cases: Cases, images: Images) -> Audit:
     "Audit `cases`, whose decoded `images` are in the same order."
     table, classes = cases.table, cases.table.label.value_counts().sort_index()
-    if len(classes) > MAX_CLASSES:
-        raise MedlitError(f"There are {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Check --label-col")
     copies = find_copies(images.digests, signatures(images.thumbnails))
     leaks, crossing = _leaks(table, images.digests, copies), _crossing_patients(table)
     counts = pd.crosstab(table.label, table.split)

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['SPLITS', 'TableOptions', 'split_name', 'FileIndex', 'header_names', 'find_columns']
 
-# %% ../../nbs/datasets/columns.ipynb #3ec79e4e
+# %% ../../nbs/datasets/columns.ipynb #795ab24e
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import pandas as pd
@@ -39,6 +40,7 @@ _SPLIT_WORDS = {
 _FILLER = r"(?:sets?|data|images?|imgs?|split|labels?|meta|input|\d)*"
 
 
+@lru_cache(maxsize=4096)
 def split_name(text: str) -> str:
     "`train`, `val` or `test` if `text` spells one of them, or else the empty string."
     name = plain(text)
@@ -105,12 +107,13 @@ def _one(table: Table, role: str, columns: Sequence[pd.Series]) -> pd.Series | N
     return min(columns, key=lambda column: (column.str.isdigit().all(), column.name), default=None)
 
 
-def _column(table: Table, role: str, wanted: str | None, index: FileIndex) -> pd.Series | None:
+def _column(table: Table, role: str, options: TableOptions, index: FileIndex) -> pd.Series | None:
     columns = [column for _, column in table.cells.items()]
-    if wanted:
+    if wanted := getattr(options, f"{role}_col"):
         exact = [column for column in columns if column.name == wanted]
         return _one(table, role, exact or [column for column in columns if plain(column.name) == plain(wanted)])
-    columns = [column for column in columns if column.any()]
+    taken = {plain(name) for name in (options.label_col, options.split_col) if name}
+    columns = [column for column in columns if column.any() and plain(column.name) not in taken]
     ranks = [[column for column in columns if plain(column.name) in rank.split()] for rank in _RANKS[role]]
     if role == "file":
         hits = [sum(len(index.find(cell)) > 0 for cell in set(column.iloc[:200])) for column in columns]
@@ -130,7 +133,7 @@ def _one_hot(cells: pd.DataFrame) -> pd.Series | None:
 
 def find_columns(table: Table, options: TableOptions, index: FileIndex) -> pd.DataFrame:
     "The columns of `table` under the names file, label, group and split, as far as it has them."
-    found = {role: _column(table, role, getattr(options, f"{role}_col"), index) for role in _RANKS}
+    found = {role: _column(table, role, options, index) for role in _RANKS}
     if found["label"] is None and not options.label_col:
         found["label"] = _one_hot(table.cells)
     return pd.DataFrame({role: column for role, column in found.items() if column is not None})

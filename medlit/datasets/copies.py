@@ -93,6 +93,7 @@ class Copies:
     near: np.ndarray  # (k, 2): images that differ in their pixels
     correlation: np.ndarray  # (k,): of each near pair
     family: np.ndarray  # (n,): one number for all images that a chain of copies joins
+    flat: np.ndarray  # (n,): images of one even shade
     n_lookalikes: int  # different pictures in crowds, where the stricter rule applied
 
 
@@ -108,7 +109,9 @@ def find_copies(digests: Sequence[str], signatures: np.ndarray) -> Copies:
     keep, n_lookalikes = _thin_crowds(points, pairs, distances)
     near = rows[pairs[keep]]
     family = components(len(digests), np.concatenate([exact, near]))
-    return Copies(exact, near, 1 - distances[keep] ** 2 / 2, family, n_lookalikes)
+    return Copies(
+        exact, near, 1 - distances[keep] ** 2 / 2, family, np.count_nonzero(signatures, axis=1) == 0, n_lookalikes
+    )
 
 # %% ../../nbs/datasets/copies.ipynb #11c32b01
 @dataclass(frozen=True)

@@ -29,12 +29,12 @@ def tidy(text: str) -> str:
 
 def fold(text: str) -> str:
     "The form in which values and paths are compared."
-    return tidy(text).casefold()
+    return " ".join(tidy(text).casefold().split())
 
 
 def plain(name: str) -> str:
     "The form in which column names are compared."
-    return re.sub(r"[\W_]", "", fold(name))
+    return re.sub(r"[\W_]", "", fold(unicodedata.normalize("NFKC", name)))
 
 # %% ../../nbs/datasets/tables.ipynb #409fa323
 MAX_ROWS = 2_000_000
