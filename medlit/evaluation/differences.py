@@ -63,12 +63,13 @@ def _resampled_scores(folds: list[Fold], seed: int) -> dict[str, np.ndarray]:
 # %% ../../nbs/evaluation/differences.ipynb #a6591d93
 def _variance(resampled: np.ndarray, between: list[np.ndarray], cases: float) -> tuple[float, float]:
     "The variance of a mean over runs, and its degrees of freedom."
-    parts = [(resampled_variance(resampled), max(cases - 1, 1))]
+    parts = [(resampled_variance(resampled, cases), max(cases - 1, 1))]
     parts += [(runs.var(ddof=1) / len(runs), len(runs) - 1) for runs in between if len(runs) > 1]
-    total = sum(part for part, _ in parts)
+    variances, freedoms = np.array(parts).T
     if cases <= 1:
         return np.nan, np.nan
-    return total, total**2 / sum(part**2 / freedom for part, freedom in parts) if total > 1e-20 else parts[0][1]
+    weights = variances * (1 + 2 / freedoms) + 1e-30
+    return variances.sum(), weights.sum() ** 2 / (weights**2 / freedoms).sum()
 
 # %% ../../nbs/evaluation/differences.ipynb #8e78f286
 _NO_DIFFERENCE = "no measurable difference"

@@ -31,10 +31,10 @@ def bootstrap(statistic: Statistic, groups: np.ndarray, seed: int = 0) -> dict[s
     return {name: np.concatenate([result[name] for result in results]) for name in results[0]}
 
 
-def resampled_variance(values: np.ndarray) -> float:
-    "The variance over the resamples in which one of `bootstrap`'s results is defined."
+def resampled_variance(values: np.ndarray, cases: float) -> float:
+    "The variance of one of `bootstrap`'s results where it is defined, with Bessel's correction for so many cases."
     finite = values[1:][np.isfinite(values[1:])]
-    return float(finite.var()) if len(finite) else np.nan
+    return float(finite.var() * cases / max(cases - 1, 1)) if len(finite) else np.nan
 
 # %% ../../nbs/evaluation/intervals.ipynb #130bb205
 def effective_size(groups: np.ndarray) -> float:
@@ -74,7 +74,7 @@ def shares(masks: dict[Any, tuple[np.ndarray, np.ndarray]], groups: np.ndarray, 
     found = {}
     for (name, (_, among)), values in zip(masks.items(), drawn["share"].T, strict=True):
         cases = effective_size(groups[among])
-        found[name] = defined(values[0]), interval(values[0], resampled_variance(values), cases - 1, cases)
+        found[name] = defined(values[0]), interval(values[0], resampled_variance(values, cases), cases - 1, cases)
     return found
 
 # %% ../../nbs/evaluation/intervals.ipynb #e2c56dfa
@@ -87,7 +87,7 @@ def _ece_interval(gaps: np.ndarray) -> list[float]:
 
 # %% ../../nbs/evaluation/intervals.ipynb #659f31bb
 def least_cases(metric: str, y: np.ndarray, groups: np.ndarray) -> float:
-    "How many independent cases stand behind a score that shows no variance."
+    "How many independent cases stand behind a score, at the least."
     if metric in ("accuracy", "ece", "brier"):
         return effective_size(groups)
     return float(1 / np.mean([1 / effective_size(groups[y == c]) for c in np.unique(y)] or np.nan))
@@ -108,17 +108,19 @@ def summarise(y: np.ndarray, probs: np.ndarray, groups: Any, classes: Sequence[s
     y, probs = np.asarray(y, dtype=int), np.asarray(probs, dtype=float)
     names, groups = np.unique(np.asarray(groups), return_inverse=True)
     drawn = bootstrap(lambda w: weighted_scores(y, probs, w) | {"gaps": calibration_gaps(y, probs, w)}, groups, seed)
-    gaps, freedom = drawn.pop("gaps"), effective_size(groups) - 1
-    values = {name: defined(draws[0]) for name, draws in drawn.items()}
-    ends = {
-        name: interval(draws[0], resampled_variance(draws), freedom, least_cases(name, y, groups), name)
-        for name, draws in drawn.items()
-    }
-    if ends["accuracy"] and ends["brier"]:
-        unseen = 1 - ends["accuracy"][0] if values["accuracy"] == 1 else 0
+    gaps, values, ends = drawn.pop("gaps"), {}, {}
+    for name, draws in drawn.items():
+        cases = least_cases(name, y, groups)
+        freedom = max(cases - 1, 1) if len(names) > 1 else 0
+        values[name], ends[name] = (
+            defined(draws[0]),
+            interval(draws[0], resampled_variance(draws, cases), freedom, cases, name),
+        )
+    if (accuracy := ends["accuracy"]) and (brier := ends["brier"]):
+        unseen = 1 - accuracy[0] if values["accuracy"] == 1 else 0
         low, high = _ece_interval(gaps)
         ends["ece"] = [max(low - unseen, 0.0), max(high, unseen)]
-        ends["brier"][1] = max(ends["brier"][1], 2 * unseen)
+        brier[1] = max(brier[1], 2 * unseen)
     by_class = _by_class(y, probs.argmax(axis=1), groups, classes, seed)
     return {"n": len(y), "n_groups": len(names), **values, "intervals": ends, "by_class": by_class}
 
