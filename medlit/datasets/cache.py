@@ -23,15 +23,15 @@ from typing import NamedTuple
 import numpy as np
 import PIL
 from filelock import FileLock
-from ..imaging.preprocessing import THUMBNAIL, Loaded, Preprocessing, load_image
-from ..imaging.pseudonyms import pseudonym
-from ..imaging.scans import Header, reading, stamp
-from ..imaging.sources import source_files, source_kind, split_source
 from tqdm import tqdm
 
 import medlit.imaging
 from ..core.errors import MedlitError, raise_problems
 from ..core.files import cache_dir
+from ..imaging.preprocessing import THUMBNAIL, Loaded, Preprocessing, load_image
+from ..imaging.pseudonyms import pseudonym
+from ..imaging.scans import Header, reading, stamp
+from ..imaging.sources import source_files, source_kind, split_source
 
 # %% ../../nbs/datasets/cache.ipynb #942529d4
 _THUMBNAIL = math.prod(THUMBNAIL[2])

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from .pseudonyms import pseudonym
-from .scans import Header, require_finite
 
 from ..core.errors import MedlitError
+from .pseudonyms import pseudonym
+from .scans import Header, require_finite
 
 # %% ../../nbs/imaging/dicom.ipynb #467b0381
 def is_dicom(path: Path) -> bool:
@@ -76,6 +76,13 @@ def describe(path: Path) -> DicomFile | None:
     return DicomFile(path, header, str(dataset.get("SeriesInstanceUID") or ""), positions, planes, spacing)
 
 # %% ../../nbs/imaging/dicom.ipynb #7f0ce8bc
+_DECODERS = {
+    **dict.fromkeys(["JPEGBaseline8Bit", "JPEG2000", "JPEG2000Lossless"], "pillow"),
+    **dict.fromkeys(["JPEGLSLossless", "JPEGLSNearLossless"], "pyjpegls"),
+    "RLELossless": "pydicom",
+}
+
+
 def _physical(dataset: Any, frame: int, stored: np.ndarray) -> np.ndarray:
     from pydicom.pixels import apply_color_lut, apply_modality_lut
 
@@ -102,7 +109,8 @@ def read_frames(file: DicomFile) -> Iterator[np.ndarray]:
     dataset = pydicom.dcmread(file.path)
     if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
         raise MedlitError("is truncated, or holds no pixels")
-    stored = pydicom.pixels.pixel_array(dataset, allow_excess_frames=False)
+    decoder = _DECODERS.get(dataset.file_meta.TransferSyntaxUID.keyword, "")
+    stored = pydicom.pixels.pixel_array(dataset, decoding_plugin=decoder, allow_excess_frames=False)
     for frame, values in enumerate(stored if file.header.dims == 3 else [stored]):
         yield _physical(dataset, frame, values)
 

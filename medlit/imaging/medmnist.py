@@ -17,10 +17,10 @@ from typing import IO
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
-from .scans import Header, Scan, reading, require_finite, stamp
 from numpy.lib import format as npy
 
 from ..core.errors import MedlitError
+from .scans import Header, Scan, reading, require_finite, stamp
 
 # %% ../../nbs/imaging/medmnist.ipynb #b57b7633
 MAX_ITEMS = 1_000_000

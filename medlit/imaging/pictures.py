@@ -9,10 +9,10 @@ __all__ = ['PICTURE_SUFFIXES', 'picture_header', 'read_picture']
 from pathlib import Path
 
 import numpy as np
-from .scans import MAX_PIXELS, Header, Scan
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from ..core.errors import MedlitError
+from .scans import MAX_PIXELS, Header, Scan
 
 # %% ../../nbs/imaging/pictures.ipynb #5ec06847
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".jp2", ".pgm", ".ppm")

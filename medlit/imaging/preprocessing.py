@@ -10,12 +10,12 @@ import hashlib
 from dataclasses import dataclass
 
 import numpy as np
-from .scans import Header, reading
-from .sources import read_scan
-from .windows import to_bytes, window_range
 from PIL import Image
 
 from ..core.errors import MedlitError
+from .scans import Header, reading
+from .sources import read_scan
+from .windows import to_bytes, window_range
 
 # %% ../../nbs/imaging/preprocessing.ipynb #ce724da8
 MAX_SIZE = {2: 4096, 3: 512}

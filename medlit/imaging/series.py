@@ -16,11 +16,11 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+
+from ..core.errors import MedlitError, raise_problems
 from .dicom import DicomFile, describe, fill_padding, read_frames
 from .scans import Header, Scan, reading, stamp
 from .volumes import axis_order, orient
-
-from ..core.errors import MedlitError, raise_problems
 
 # %% ../../nbs/imaging/series.ipynb #c0825d15
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ __all__ = ['WINDOWS', 'window_range', 'own_range', 'to_bytes']
 import math
 
 import numpy as np
-from .scans import Scan
 
 from ..core.errors import MedlitError
+from .scans import Scan
 
 # %% ../../nbs/imaging/windows.ipynb #24755e84
 WINDOWS = {
