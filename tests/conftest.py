@@ -7,6 +7,7 @@ import pytest
 @pytest.fixture(autouse=True, scope="session")
 def scratch_cache(tmp_path_factory):
     os.environ["MEDLIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["MEDLIT_KEY"] = "a key for tests"
 
 
 @pytest.fixture(scope="session")

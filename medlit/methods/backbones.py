@@ -65,7 +65,7 @@ def inflate(module: nn.Module) -> nn.Module:
 
 # %% ../../nbs/methods/backbones.ipynb #fd173726
 class Backbone(nn.Module):
-    "Images (B, 1 or 3, *size) in [0, 1] -> the last feature map (B, *shape) and a summary (B, n_summary)."
+    "Images (B, 1 or 3, *size) in [0, 1] -> the last feature map (B, *shape) and a summary (B, F)."
 
     mean: Tensor
     std: Tensor
@@ -82,8 +82,7 @@ class Backbone(nn.Module):
             if size < 64:
                 self.net.maxpool = nn.Identity()  # or a small volume would shrink to one voxel
         self.rescale = not any(isinstance(layer, _BatchNorm) for layer in self.net.modules())
-        stages = self._probe()
-        self.shape, self.n_summary = tuple(stages[-1].shape[1:]), sum(stage.shape[1] for stage in stages)
+        self.shape = tuple(self._probe()[-1].shape[1:])
 
     def _stages(self, images: Tensor) -> list[Tensor]:
         pixels = (images - self.mean) / self.std  # broadcasting turns grey into three channels
@@ -111,8 +110,7 @@ class Backbone(nn.Module):
             maps = maps * (maps.square().mean((1, *axes), keepdim=True) + 1e-6).rsqrt()
         if self.training and maps.shape[1:] != self.shape:  # progressive resizing
             maps = F.interpolate(maps, self.shape[1:])
-        early = [stage.detach().mean(axes).float() for stage in stages[:-1]]
-        return maps, torch.cat([*early, maps.mean(axes)], dim=1)
+        return maps, torch.cat([stage.detach().mean(axes).float() for stage in stages[:-1]], dim=1)
 
     def freeze(self, keep: int) -> None:
         "Train only the last `keep` stages."

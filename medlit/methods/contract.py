@@ -10,8 +10,9 @@ from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
-from .backbones import Backbone
 from torch import Tensor, nn
+
+from .backbones import Backbone
 
 # %% ../../nbs/methods/contract.ipynb #4ef3581d
 Outputs = dict[str, Tensor]

@@ -16,7 +16,7 @@ from ..contract import Method, Outputs
 
 # %% ../../../nbs/methods/cgad/model.ipynb #6df556ad
 class GuidedDiffusion(Method):
-    "Label diffusion around a `prior` method that outputs `logits_global` and `logits_local`."
+    "Label diffusion around a `prior` method that outputs `logits_global`, `logits_local` and the image's `code`."
 
     step: Tensor
 
@@ -44,22 +44,18 @@ class GuidedDiffusion(Method):
         self.diffusion = DiffusionClassifier(n_features, self.n_classes, steps, chains, floor if cgani else 1, anchored)
         self.register_buffer("step", torch.tensor(-1))
 
-    def code(self, outputs: Outputs) -> Tensor:
-        "The mean of the backbone's last map, from which the denoiser makes the image code."
-        return outputs["features"][:, -self.backbone.shape[0] :]
-
     def forward(self, images: Tensor) -> Outputs:
         outputs = self.prior(images)
         centre = fuse_priors(outputs["logits_global"], outputs["logits_local"])
         if self.training:  # the loss needs no samples
             self.step += 1
             return outputs | {"logits": centre, "logits_prior": centre}
-        probabilities, disagreement = self.diffusion(self.code(outputs), centre.exp())
+        probabilities, disagreement = self.diffusion(outputs["code"], centre.exp())
         return outputs | {"logits": probabilities.log(), "logits_prior": centre, "doubt_disagreement": disagreement}
 
     def loss(self, outputs: Outputs, labels: Tensor) -> Outputs:
         views = [outputs[f"logits_{view}"].softmax(1) for view in ("global", "local") if self.mmd]
-        terms = self.diffusion.loss(self.code(outputs), outputs["logits_prior"].exp(), labels, views, self.bandwidth)
+        terms = self.diffusion.loss(outputs["code"], outputs["logits_prior"].exp(), labels, views, self.bandwidth)
         if self.mmd:
             terms["mmd"] = self.aux_weight * terms["mmd"]
         due = (self.step % max(self.aux_every, 1) == 0) | (not self.training)

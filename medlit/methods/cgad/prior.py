@@ -7,16 +7,16 @@ __all__ = ['DILATIONS', 'HPCM', 'IDCR', 'LocalPath', 'fuse_priors', 'Prior']
 
 # %% ../../../nbs/methods/cgad/prior.ipynb #5fde736e
 import torch
-from ..backbones import Backbone
-from ..contract import Method, Outputs
-from ..pooled import Head
-from ..ugpl.fusion import as_batch
-from ..ugpl.patches import PatchExtractor
 from timm.layers import SEModule
 from timm.models.resnet import BasicBlock
 from torch import Tensor, nn
 
 from ...core.errors import MedlitError
+from ..backbones import Backbone
+from ..contract import Method, Outputs
+from ..pooled import Head
+from ..ugpl.fusion import as_batch
+from ..ugpl.patches import PatchExtractor
 
 # %% ../../../nbs/methods/cgad/prior.ipynb #e61b39a2
 DILATIONS = (1, 2, 4)
@@ -109,6 +109,7 @@ class Prior(Method):
 
     def forward(self, images: Tensor) -> Outputs:
         maps, summary = self.backbone(images)
+        code = maps.mean((2, 3))
         maps = torch.cat([maps, *(module(maps).float() for module in self.context)], dim=1)
         whole, places = self.head(maps), self.head.at_each_place(maps)
         chosen = whole.argmax(1).view(-1, 1, 1, 1).expand(-1, 1, *places.shape[2:])
@@ -116,7 +117,7 @@ class Prior(Method):
         regions, boxes = self.extractor(images, response)
         local = self.local(regions)
         priors = {"logits": fuse_priors(whole, local), "logits_global": whole, "logits_local": local}
-        return priors | {"features": summary, "map": response, "boxes": boxes}
+        return priors | {"features": summary, "code": code, "map": response, "boxes": boxes}
 
     def loss(self, outputs: Outputs, labels: Tensor) -> Outputs:
         return {part: self.criterion(outputs[f"logits_{part}"], labels) for part in ("global", "local")}

@@ -10,6 +10,9 @@ from typing import Literal
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...core.errors import MedlitError
 from ..backbones import Backbone
 from ..contract import Method, Outputs
 from ..pooled import Head
@@ -24,9 +27,6 @@ from medlit.methods.ugpl.evidence import (
 from .fusion import Fusion, LocalNetwork, pool_votes
 from .loss import WEIGHTINGS, ugpl_terms
 from .patches import PatchExtractor, Selector
-from torch import Tensor, nn
-
-from ...core.errors import MedlitError
 
 # %% ../../../nbs/methods/ugpl/model.ipynb #7422bdd0
 class UGPL(Method):
@@ -73,6 +73,7 @@ class UGPL(Method):
         uncertainty, image_alpha = normalise(aleatoric + epistemic), pooled_alpha(alpha)
         return {
             "features": summary,
+            "code": maps.mean((2, 3)),
             "logits_global": self.head(maps),
             "place_logits": self.head.at_each_place(maps),
             "alpha": image_alpha,
