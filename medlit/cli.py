@@ -94,7 +94,7 @@ def train(
     method: Annotated[str | None, Option(help="plain (default), dvpp, ugpl, cgad or combined.")] = None,
     backbone: Backbone = None, size: Size = None, epochs: Epochs = None, batch_size: int | None = None,
     seed: int | None = None, recipe: Recipe = None,
-    pooling: Annotated[str | None, Option(help="gap, dvpp, fc, gmp, mp, spp, cap, ccpp, lip, s3pool, adapool, upool.")] = None,
+    pooling: Annotated[str | None, Option(help="gap dvpp fc gmp mp spp cap ccpp lip s3pool adapool upool")] = None,
     variant: Annotated[str | None, Option(help="DVPP's: ser, s-ser, c-ser (default), par or twins.")] = None,
     levels: Annotated[str | None, Option(help="DVPP's, such as 4,2,3.")] = None,
     loss: Annotated[str | None, Option(help="ce (default), focal or ldam.")] = None,

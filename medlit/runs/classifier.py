@@ -36,6 +36,7 @@ class Classifier:
     card: dict[str, Any]
     network: Callable[[np.ndarray], Arrays]
     safeguards: Safeguards
+    model: Any = None  # the PyTorch `Network` behind `network`, unless this is an ONNX file
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -81,7 +82,7 @@ def _open_folder(path: Path) -> Classifier:
         raise MedlitError(f"{path} " + ("is unfinished: train with --resume." if unfinished else "has no model.json."))
     card = _checked_card(read_json(path / "model.json"), path)
     network, arrays = load_network(path / "model.safetensors", card)
-    return Classifier(card, network.answer, Safeguards.from_state(card["calibration"], arrays))
+    return Classifier(card, network.answer, Safeguards.from_state(card["calibration"], arrays), network)
 
 
 def open_session(path: Path) -> Any:

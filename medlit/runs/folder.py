@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
-from .classifier import Arrays, Classifier
-from .report import report
 
 from ..core.errors import MedlitError
 from ..core.files import read_csv, read_json, write_csv, write_json, write_text
 from ..datasets.cache import Images
+from .classifier import Arrays, Classifier
+from .report import report
 
 # %% ../../nbs/runs/folder.ipynb #e23f17f0
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def write_results(
     report_images: bool,
 ) -> None:
     "The files that training and `evaluate` share. `cases`, `images`, `outputs` and `y` have one row per test image."
-    table = classifier.table(list(cases.file), outputs).assign(label=list(cases.label))
+    table = classifier.table(list(cases.file), outputs).assign(label=list(cases.label), cluster=list(cases.cluster))
     write_csv(run.path / "predictions.csv", table)
     write_json(run.path / "metrics.json", metrics)
     page = report(classifier, metrics, table, outputs, y, history, images if report_images else None)

@@ -40,7 +40,7 @@ class Network(nn.Module):
         "`forward`, from and to NumPy."
         with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
             outputs = self(torch.from_numpy(pixels).to(self.model.backbone.mean.device))
-        return {name: value.cpu().numpy() for name, value in outputs.items()}
+        return {name: value.float().cpu().numpy() for name, value in outputs.items()}
 
 # %% ../../nbs/runs/network.ipynb #7b6cf1f0
 SAFEGUARDS = "safeguards."

@@ -14,13 +14,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from .classifier import Arrays, Classifier, batch_size, load
 from tqdm.auto import tqdm
 
 from ..core.errors import MedlitError
 from ..core.files import write_csv
 from ..imaging.preprocessing import Loaded, Preprocessing, load_image
 from ..imaging.sources import find_sources
+from .classifier import Arrays, Classifier, batch_size, load
 
 # %% ../../nbs/runs/prediction.ipynb #6825e58f
 def _sources(inputs: Sequence[str | Path], dims: int) -> list[str]:
@@ -53,7 +53,7 @@ def _check_targets(out: Path | None, folder: Path | None, classifier: Classifier
             raise MedlitError(f"{out} exists, and is part of a run or is not a prediction table. Choose another --out.")
     if folder and folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise MedlitError(f"{folder} is not an empty folder. Choose another for --explain.")
-    if folder and not hasattr(classifier.network, "__self__"):
+    if folder and classifier.model is None:
         raise MedlitError("--explain needs the run folder: an ONNX file has no gradients to make maps from.")
 
 
@@ -62,7 +62,7 @@ def _explain_batch(
 ) -> list[dict]:
     from medlit.runs.explanations import box_rows, explain
 
-    network, classes, boxes = classifier.network.__self__, classifier.card["classes"], []  # type: ignore[attr-defined]
+    network, classes, boxes = classifier.model, classifier.card["classes"], []
     folder.mkdir(parents=True, exist_ok=True)
     for i, (row, image) in enumerate(images.items()):
         own, stem = {name: value[i] for name, value in outputs.items()}, re.sub(r"\W+", "_", Path(sources[row]).stem)

@@ -107,7 +107,7 @@ METRIC_NAMES = {
 def _pictures(classifier: Classifier, table: pd.DataFrame, outputs: Arrays, images: Images) -> list[tuple[str, Any]]:
     from medlit.runs.explanations import explain
 
-    network, classes, pictures = classifier.network.__self__, classifier.card["classes"], []  # type: ignore[attr-defined]
+    network, classes, pictures = classifier.model, classifier.card["classes"], []
     for row in [*table.index[table.wrong][:3], *table.index[~table.wrong][:1]]:
         own = {name: value[row] for name, value in outputs.items()}
         picture = explain(network, images.take([row])[0], own, images.headers[row].shape, classes)

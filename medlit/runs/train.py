@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['hardware', 'train', 'demo_data', 'demo']
 
-# %% ../../nbs/runs/train.ipynb #915e8e5f
+# %% ../../nbs/runs/train.ipynb #a7a9adb4
 import platform
 import shlex
 from dataclasses import asdict
@@ -16,28 +16,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from .classifier import FORMAT_VERSION, Classifier, outputs_on
-from .folder import Run, check_free, claim, write_results
-from .network import SAFEGUARDS, Network
-from .scoring import score, validation_scores, write_seen
-from ..training.devices import join_processes
-from ..training.fitting import check_same, fit, identity, save_tensors
-from ..training.job import Job, prepare
 
 from ..core.files import cache_dir, write_csv, write_json
 from ..evaluation.safeguards import Safeguards
 from ..imaging.phantoms import write_phantoms
+from .classifier import FORMAT_VERSION, Classifier, outputs_on
+from .folder import Run, check_free, claim, write_results
+from .network import SAFEGUARDS, Network
+from .scoring import score, validation_scores, write_seen
+from ..training.devices import has_bfloat16, join_processes
+from ..training.fitting import check_same, fit, identity, save_tensors
+from ..training.job import Job, prepare
 
 # %% ../../nbs/runs/train.ipynb #4ee423fb
 def _fit_classifier(job: Job, card: dict[str, Any]) -> tuple[Classifier, dict[str, np.ndarray], dict[str, Any]]:
     "The classifier with its safeguards, their arrays, and its validation scores."
     settings, valid, labels = job.settings, job.rows("val"), job.labels
-    network = Network(job.model, settings.flip_test).answer
-    outputs = outputs_on(network, job.images, valid)
+    network = Network(job.model, settings.flip_test)
+    outputs = outputs_on(network.answer, job.images, valid)
     if job.model.tune({name: torch.from_numpy(value).to(job.device) for name, value in outputs.items()}):
-        outputs = outputs_on(network, job.images, valid)
+        outputs = outputs_on(network.answer, job.images, valid)
     sample = np.sort(np.random.default_rng(0).permutation(job.rows("train"))[:512])
-    familiar = outputs_on(Network(job.model, flip_test=False).answer, job.images, sample)["features"]
+    quick = settings.precision == "auto" and has_bfloat16(job.device)  # the cloud's shape needs no more digits
+    with torch.autocast(job.device.type, torch.bfloat16, enabled=quick):
+        familiar = outputs_on(Network(job.model, flip_test=False).answer, job.images, sample)["features"]
     targets = {name: getattr(settings, name) for name in ("calibrate", "coverage", "per_class", "max_error")}
     groups = job.split.table.cluster.to_numpy()[valid]
     safeguards = Safeguards.fit(
@@ -51,7 +53,7 @@ def _fit_classifier(job: Job, card: dict[str, Any]) -> tuple[Classifier, dict[st
         **targets,
     )
     calibration, arrays = safeguards.state()
-    classifier = Classifier(card | {"calibration": calibration}, network, safeguards)
+    classifier = Classifier(card | {"calibration": calibration}, network.answer, safeguards, network)
     return classifier, arrays, validation_scores(classifier, outputs, labels[valid])
 
 # %% ../../nbs/runs/train.ipynb #ffcbf616
