@@ -5,12 +5,18 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/api.ipynb #9deb9254
+# %% ../nbs/api.ipynb #2d5de1e6
+import os
+import warnings
 from importlib import import_module
 from typing import Any
 
 # %% ../nbs/api.ipynb #39377a60
 __version__ = "0.1.0"
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, when ONNX Runtime is first imported
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")  # set off by importing fastai
 
 _HOMES = {
     "MedlitError": "core.errors",

@@ -179,7 +179,7 @@ def study(
 
 @app.command()
 def bench(
-    names: Annotated[list[str] | None, Argument(help="Such as peers or export. Default: all.")] = None,
+    names: Annotated[list[str] | None, Argument(help="Such as peers_ct or throughput. Default: all.")] = None,
     out: Annotated[Path, Option(help="The folder of result tables.")] = Path("data/results"),
 ) -> None:
     "Time medlit, beside stock fastai and MONAI."

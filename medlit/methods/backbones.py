@@ -38,10 +38,18 @@ def _create(name: str, size: int, dims: int, pretrained: bool) -> nn.Module:
     except (RuntimeError, OSError, AssertionError, AttributeError) as error:
         raise MedlitError(f"The backbone '{name}' could not be loaded: {error}") from error
 
-# %% ../../nbs/methods/backbones.ipynb #2f9b8ef5
+# %% ../../nbs/methods/backbones.ipynb #fe216204
+class _Conv3d(nn.Conv3d):
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[2] > 2 or x.is_cuda:
+            return super().forward(x)
+        with torch.autocast("cpu", enabled=False):  # PyTorch 2.14's bfloat16 gradients are wrong on so thin a map
+            return super().forward(x.float())
+
+
 def _inflate_conv(flat: nn.Conv2d) -> nn.Conv3d:
     k, stride, padding, dilation = flat.kernel_size[0], flat.stride[0], int(flat.padding[0]), flat.dilation[0]
-    deep = nn.Conv3d(flat.in_channels, flat.out_channels, k, stride, padding, dilation, flat.groups, bias=False)
+    deep = _Conv3d(flat.in_channels, flat.out_channels, k, stride, padding, dilation, flat.groups, bias=False)
     deep.weight.data.zero_()[:, :, k // 2] = flat.weight.data
     deep.bias = flat.bias
     return deep
@@ -79,8 +87,12 @@ class Backbone(nn.Module):
             self.register_buffer(statistic, values.view(3, 1, 1) if dims == 2 else values.mean())
         if dims == 3:
             inflate(self.net)
-            if size < 64:
-                self.net.maxpool = nn.Identity()  # or a small volume would shrink to one voxel
+            if size <= 32:  # without its last stride, or so small a volume would shrink to one voxel
+                for layer in self.net.get_submodule("layer4").modules():
+                    if isinstance(layer, nn.Conv3d):
+                        layer.stride = (1, 1, 1)
+                    elif isinstance(layer, nn.AvgPool3d):
+                        layer.kernel_size = layer.stride = 1
         self.rescale = not any(isinstance(layer, _BatchNorm) for layer in self.net.modules())
         self.shape = tuple(self._probe()[-1].shape[1:])
 

@@ -11,6 +11,9 @@ import inspect
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
+from ..core.errors import MedlitError
 from .backbones import Backbone
 from .cgad.model import GuidedDiffusion
 from .cgad.prior import Prior
@@ -18,12 +21,9 @@ from .contract import Method
 from .dvpp.pyramid import DVPP, Level, Variant
 from .pooled import PooledClassifier
 from .ugpl.model import UGPL
-from pydantic import TypeAdapter, ValidationError
 
-from ..core.errors import MedlitError
-
-# %% ../../nbs/methods/registry.ipynb #25e190b4
-_AS_PUBLISHED = dict(backbone="resnet18", head_lr=1, stages=None, crop=0, shift=0, jitter=0, flip_test=False, balance=0)
+# %% ../../nbs/methods/registry.ipynb #46672e73
+_AS_PUBLISHED = dict(backbone="resnet18", head_lr=1, stages=None, crop=0, shift=0, jitter=0)
 DVPP_PAPER = _AS_PUBLISHED | dict(
     backbone="resnet50", size=224, epochs=150, batch_size=32, optimiser="sgd", lr=2e-3, weight_decay=0,
     schedule="steps", flips=1, rotate=10,

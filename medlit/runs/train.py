@@ -37,7 +37,7 @@ def _fit_classifier(job: Job, card: dict[str, Any]) -> tuple[Classifier, dict[st
     if job.model.tune({name: torch.from_numpy(value).to(job.device) for name, value in outputs.items()}):
         outputs = outputs_on(network.answer, job.images, valid)
     sample = np.sort(np.random.default_rng(0).permutation(job.rows("train"))[:512])
-    quick = settings.precision == "auto" and has_bfloat16(job.device)  # the cloud's shape needs no more digits
+    quick = settings.precision == "auto" and has_bfloat16(job.device)
     with torch.autocast(job.device.type, torch.bfloat16, enabled=quick):
         familiar = outputs_on(Network(job.model, flip_test=False).answer, job.images, sample)["features"]
     targets = {name: getattr(settings, name) for name in ("calibrate", "coverage", "per_class", "max_error")}
@@ -136,6 +136,8 @@ def _finish(
     extras = {SAFEGUARDS + name: torch.from_numpy(array) for name, array in arrays.items()}
     save_tensors(run.path / "model.safetensors", job.model.state_dict() | extras)
     write_seen(run.path / "seen.safetensors", job.images.subset(np.concatenate([job.rows("train"), job.rows("val")])))
+    typical = table.source[table.split == "train"].sample(frac=1, random_state=0)[:128]
+    write_json(cache_dir() / "samples" / f"{job.fingerprint}.json", list(typical))  # for --int8; no path enters the run
     write_csv(run.path / "split.csv", table[["file", "label", "group", "split"]])
     write_csv(run.path / "history.csv", history)
     write_results(

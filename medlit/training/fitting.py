@@ -175,6 +175,8 @@ def fit(job: Job, checkpoint: Path | None = None, verbose: bool = True) -> tuple
     callbacks = [ParamScheduler({"lr": learning_rates(settings)}), history, *average, saver]
     try:
         learn.fit(settings.epochs, cbs=callbacks, start_epoch=len(history.rows))
+    except MedlitError as error:  # fastai puts the callback's name in front
+        raise MedlitError(str(error).rpartition("\n\t")[2]) from None
     except torch.OutOfMemoryError as error:
         batch = f"batch_size={settings.batch_size} at size {settings.size}"
         raise MedlitError(f"The GPU ran out of memory with {batch}. Halve --batch-size, or lower --size.") from error

@@ -18,17 +18,17 @@ from fastai.callback.schedule import SchedCos, combined_cos
 from fastai.data.core import DataLoaders
 from fastai.learner import Learner
 from fastai.optimizer import OptimWrapper
-from ..datasets.augmentation import Augmentation
-from ..datasets.batches import Batches
-from .callbacks import Mixup, Objective, SmallFirst, Unpack
-from .devices import BFloat16, DataParallel, has_bfloat16, join_processes, share_statistics
-from .job import Job, prepare
-from .recipes import Settings
 from torch import Tensor, nn
 
 from ..core.errors import MedlitError
 from ..core.files import cache_dir
+from ..datasets.augmentation import Augmentation
+from ..datasets.batches import Batches
 from ..methods.contract import Method
+from .callbacks import Mixup, Objective, SmallFirst, Unpack
+from .devices import BFloat16, DataParallel, has_bfloat16, join_processes, share_statistics
+from .job import Job, prepare
+from .recipes import Settings
 
 # %% ../../nbs/training/learner.ipynb #e485a35e
 def _groups(model: Method) -> list[list[nn.Parameter]]:

@@ -27,14 +27,14 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 class Settings:
     "What decides a run. `options` are the method's own."
 
-    size: Annotated[int, Field(ge=16)]  # the side that the backbone sees
+    size: Annotated[int, Field(ge=32)]  # the side that the backbone sees
     epochs: Count
     method: str = "plain"
     recipe: Literal["fast", "paper"] = "fast"
     seed: Seed = 0
     backbone: str = "resnet18"
     pretrained: bool = True
-    stages: Count | None = 3  # train only this many last stages of a pretrained backbone; None trains all
+    stages: Count | None = 2  # train only this many last stages of a pretrained backbone; None trains all
     # optimisation
     batch_size: Annotated[int, Field(ge=2)] = 32
     optimiser: Literal["adamw", "adam", "sgd"] = "adamw"
@@ -46,7 +46,7 @@ class Settings:
     balance: Amount = 0  # from 0 (as the classes come) to 1 (as if they were equally common)
     mixup: Amount = 0  # the Beta parameter; 0 is off
     average: Share = 0  # the decay of a running average of the weights; 0 is off
-    start_size: Annotated[float, Field(ge=0.25, le=1)] = 1  # the share of `size` for the first half of training
+    start_size: Annotated[float, Field(ge=0.55, le=1)] = 1  # the share of `size` for the first half of training
     monitor: Literal["calibrated_loss", "valid_loss"] = "calibrated_loss"  # chooses the best epoch
     patience: Count | None = None  # stop after this many epochs with no gain
     precision: Literal["auto", "float32"] = "auto"
@@ -57,7 +57,7 @@ class Settings:
     crop: Share = 0.3
     shift: Share = 0.015
     jitter: Share = 0.2
-    flip_test: bool = True  # average each prediction with that of the mirrored image
+    flip_test: bool = False  # average each prediction with that of the mirrored image
     # data
     window: str | None = None
     keep_leaks: bool = False
@@ -76,12 +76,20 @@ class Settings:
 # %% ../../nbs/training/recipes.ipynb #86f5f36b
 def fast_recipe(n_train: int, dims: int, side: int, on_gpu: bool) -> dict[str, Any]:
     "The settings that follow from the number of training images, their usual longest side, and the device."
-    epochs = min(30, max(3, round(90 / n_train**0.25))) * (2 if on_gpu else 1)
+    epochs = max(4, min(12, 120_000 // n_train), min(30, 4000 // n_train)) * (2 if on_gpu else 1)
+    small = n_train <= 1500
     if dims == 3:
-        size = min(max(side, 32), 96 if on_gpu else 48)
-        return {"size": size, "epochs": epochs, "batch_size": 16, "stages": None, "flips": 3, "crop": 0.15}
-    size = min(max(side // 32 * 32, 64), 224 if on_gpu else 160)
-    return {"size": size, "epochs": epochs, "batch_size": 128 if on_gpu and n_train >= 5000 else 32}
+        size = min(max(side, 32), 96 if on_gpu else 64)
+        return {
+            "size": size,
+            "epochs": epochs,
+            "batch_size": 16 if small else 32,
+            "stages": None,
+            "flips": 3,
+            "crop": 0.15,
+        }
+    size = min(max(side // 32 * 32, 64), 224 if on_gpu or small else 160)
+    return {"size": size, "epochs": epochs, "batch_size": 16 if small else 128 if on_gpu and n_train >= 5000 else 32}
 
 # %% ../../nbs/training/recipes.ipynb #d2df6039
 def resolve(given: dict[str, Any], n_train: int, dims: int, side: int, on_gpu: bool) -> Settings:
@@ -96,6 +104,4 @@ def resolve(given: dict[str, Any], n_train: int, dims: int, side: int, on_gpu: b
     kinds = {setting.name: setting.type for setting in fields(Settings) if setting.name != "options"}
     options = method_options(method, {name: value for name, value in values.items() if name not in kinds})
     settings = {name: checked(name, value, kinds[name]) for name, value in values.items() if name in kinds}
-    if settings.get("flips") == 0:
-        settings.setdefault("flip_test", False)  # where sides matter in training, they matter at test time
     return Settings(**settings, options=options)
