@@ -20,7 +20,15 @@ def real_data():
 @pytest.fixture(scope="session")
 def tiny():
     "Settings for a run that takes a second or two, and downloads nothing. A temperature would flatten its answers."
-    return {"size": 32, "epochs": 2, "batch_size": 4, "backbone": "test_resnet", "pretrained": False, "calibrate": False, "lr": 3e-3}
+    return {
+        "size": 32,
+        "epochs": 2,
+        "batch_size": 4,
+        "backbone": "test_resnet",
+        "pretrained": False,
+        "calibrate": False,
+        "lr": 3e-3,
+    }
 
 
 @pytest.fixture(scope="session")

@@ -88,7 +88,8 @@ def predict(
     )
     _check_targets(out, folder, classifier)
     sources = _sources([inputs] if isinstance(inputs, str | Path) else inputs, preprocessing.dims)
-    step, tables, errors, boxes = 4 * batch_size(preprocessing), [], {}, []
+    errors: dict[int, str] = {}
+    step, tables, boxes = 4 * batch_size(preprocessing), [], []
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         for start in tqdm(range(0, len(sources), step), "Predicting", unit="batch", leave=False, disable=None, delay=1):
             read = dict(

@@ -185,4 +185,5 @@ def demo(out: str | Path | None = None, **settings: Any) -> Run:
     "Train DVPP on synthetic CT phantoms, and write the run and its report."
     names = (Path("runs") / f"demo-{i}".removesuffix("-1") for i in range(1, 10_000))
     out = out or next(path for path in names if not path.exists())
-    return train(demo_data(), out, **{"method": "dvpp", "epochs": 10} | settings)
+    settings.setdefault("method", "dvpp")
+    return train(demo_data(), out, **settings)

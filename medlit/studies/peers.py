@@ -50,7 +50,9 @@ def _monai_loader(files: Any, labels: Any, size: int, train: bool) -> Any:
         ),
         T.Resized("image", (size, size)),
         T.ScaleIntensityd("image"),
-        T.NormalizeIntensityd("image", [0.485, 0.456, 0.406], [0.229, 0.224, 0.225], channel_wise=True),
+        T.NormalizeIntensityd(
+            "image", np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225]), channel_wise=True
+        ),
     ]
     if train:
         steps += [T.RandRotated("image", range_x=np.pi / 12, prob=0.5), T.RandFlipd("image", prob=0.5, spatial_axis=1)]
@@ -80,6 +82,8 @@ def stock_monai(table: pd.DataFrame, epochs: int, size: int, seed: int) -> Predi
     model = timm.create_model(WEIGHTS, pretrained=True, num_classes=len(classes)).to(device)
     optimiser, best, kept = torch.optim.Adam(model.parameters(), 1e-4), -1.0, {}
 
+    truth = torch.eye(len(classes))[y[table.split == "val"]]
+
     @torch.no_grad()
     def probabilities(loader: Any) -> torch.Tensor:
         return torch.cat([model.eval()(batch["image"].as_tensor().to(device)).softmax(1).cpu() for batch in loader])
@@ -90,7 +94,7 @@ def stock_monai(table: pd.DataFrame, epochs: int, size: int, seed: int) -> Predi
             logits = model.train()(batch["image"].as_tensor().to(device))
             torch.nn.functional.cross_entropy(logits, batch["label"].to(device)).backward()
             optimiser.step()
-        auc = float(compute_roc_auc(probabilities(valid), torch.eye(len(classes))[y[table.split == "val"]]))  # type: ignore[arg-type]
+        auc = float(compute_roc_auc(probabilities(valid), truth))  # type: ignore[arg-type]
         if auc > best:
             best, kept = auc, {name: value.clone() for name, value in model.state_dict().items()}
     model.load_state_dict(kept)

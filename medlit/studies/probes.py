@@ -77,7 +77,7 @@ def _each(runs: Runs, data: str | Path, having: str) -> Iterator[tuple[dict[str,
 def hit_rate(boxes: np.ndarray, centres: np.ndarray) -> float:
     "The share of points (n, 2), as x and y, that lie in one of their image's boxes (n, K, 4)."
     inside = (boxes[..., :2] <= centres[:, None]) & (centres[:, None] <= boxes[..., 2:])
-    return float(inside.all(2).any(1).mean())
+    return float(np.any(inside.all(2), axis=1).mean())
 
 
 def lesion_hits(runs: Runs, data: str | Path) -> pd.DataFrame:
@@ -152,7 +152,8 @@ def curves(runs: Runs, data: str | Path) -> pd.DataFrame:
 def dual_views(runs: Runs, data: str | Path) -> Figure:
     "Class means of the last row's dual-view features at scales 2 to 4, and its pixel-wise features at scales 1 to 3."
     t = tested(list(runs.values())[-1][0], data, limit=400)
-    maps, panels = t.maps(), {}
+    maps = t.maps()
+    panels: dict[str, torch.Tensor] = {}
     grid, table = maps.shape[2:], (maps - maps.mean(0)).flatten(2)
     for label in np.unique(t.y):
         mean, name = table[t.y == label].mean(0, keepdim=True), t.classifier.card["classes"][label]

@@ -55,6 +55,10 @@ def _epoch(learn: Learner) -> None:
     learn.fit(1)
 
 
+def _answer(network: Network, pixels: np.ndarray) -> None:
+    network.eval().answer(pixels)
+
+
 def throughput() -> pd.DataFrame:
     "Training and prediction speed of every method."
     gpu = torch.cuda.is_available()
@@ -68,9 +72,7 @@ def throughput() -> pd.DataFrame:
             learn = _learner(Path(folder), 4000 if gpu else 140, **settings)
             batches, network = learn.dls.train, Network(learn.model, flip_test=False)
             pixels = batches.images.take(np.arange(16))
-            seconds = in_turns(
-                {"train": partial(_epoch, learn), "predict": lambda n=network, p=pixels: n.eval().answer(p)}, 2
-            )  # type: ignore[misc]
+            seconds = in_turns({"train": partial(_epoch, learn), "predict": partial(_answer, network, pixels)}, 2)
             speeds = {
                 "train_ips": len(batches) * batches.batch_size / seconds["train"],
                 "predict_ips": 16 / seconds["predict"],

@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from fastai.callback.fp16 import MixedPrecision
 from fastai.callback.schedule import SchedCos, combined_cos

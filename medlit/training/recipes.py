@@ -76,14 +76,14 @@ class Settings:
 # %% ../../nbs/training/recipes.ipynb #86f5f36b
 def fast_recipe(n_train: int, dims: int, side: int, on_gpu: bool) -> dict[str, Any]:
     "The settings that follow from the number of training images, their usual longest side, and the device."
-    epochs = max(4, min(12, 120_000 // n_train), min(30, 4000 // n_train)) * (2 if on_gpu else 1)
+    epochs = max(4, min(10, 100_000 // n_train), min(30, 4000 // n_train)) * (2 if on_gpu else 1)
     small = n_train <= 1500
     if dims == 3:
         size = min(max(side, 32), 96 if on_gpu else 64)
         return {
             "size": size,
             "epochs": epochs,
-            "batch_size": 16 if small else 32,
+            "batch_size": 16 if n_train < 1000 else 32,
             "stages": None,
             "flips": 3,
             "crop": 0.15,

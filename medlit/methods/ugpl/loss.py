@@ -8,7 +8,6 @@ __all__ = ['TERMS', 'WEIGHTINGS', 'uncertainty_loss', 'consistency_loss', 'confi
 # %% ../../../nbs/methods/ugpl/loss.ipynb #898522e2
 from collections.abc import Callable
 
-import torch
 import torch.nn.functional as F
 from ..contract import Outputs
 from torch import Tensor
