@@ -43,8 +43,10 @@ Extra = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="
 def _value(name: str, text: str) -> Any:
     if name in ("levels", "fold"):
         return [_value("", part) for part in text.split(",")]
+    if name in ("window", "method", "backbone", "labels") or name.endswith("_col"):
+        return None if (name, text) == ("window", "None") else text
     try:
-        return None if text.lower() == "none" else text if name == "window" else json.loads(text.lower())
+        return json.loads({"none": "null", "yes": "true", "no": "false"}.get(text.lower(), text.lower()))
     except ValueError:
         return text
 
@@ -57,7 +59,10 @@ def _given(flags: dict[str, Any]) -> dict[str, Any]:
         name, equals, text = pair.partition("=")
         if not equals:
             raise MedlitError(f"--set takes NAME=VALUE, not '{pair}'.")
-        given[name.replace("-", "_")] = _value(name, text)
+        name = name.replace("-", "_")
+        given[name] = _value(name, text)
+        if name in ("slices", "resume", "report_images", "verbose") and not isinstance(given[name], bool):
+            raise MedlitError(f"{name} is true or false, not '{text}'.")
     return given
 
 
@@ -118,7 +123,7 @@ def evaluate(
     run: RunPath, data: Data,
     out: Annotated[Path | None, Option(help="A new folder for metrics, predictions and a report.")] = None,
     labels: Labels = None, file_col: Column = None, label_col: Column = None, group_col: Column = None,
-    split_col: Column = None, slices: Slices = False, report_images: Pictures = True,
+    split_col: Column = None, report_images: Pictures = True,
 ) -> None:  # fmt: skip
     "Score a run on labelled data from elsewhere."
     metrics = medlit.evaluate(**_given(locals()))

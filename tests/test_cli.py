@@ -50,6 +50,10 @@ def edit_table(folder, change):
         (lambda d: None, ["--coverage", "90"], "coverage cannot be 90"),
         (lambda d: None, ["--size", "50000"], "50000"),
         (lambda d: None, ["--set", "lr"], "NAME=VALUE"),
+        (lambda d: None, ["--set", "report_images=never"], "true or false"),
+        (lambda d: None, ["--set", "label_col=1"], "'1'"),
+        (lambda d: None, ["--method", "cgad", "--set", "bandwidth=inf"], "finite"),
+        (lambda d: edit_table(d, lambda t: t.replace({"nodule": "a|b"})), [], "a|b"),
     ],
 )
 def test_bad_input_gets_one_message_before_training(medlit, own_scans, tmp_path, spoil, flags, words):

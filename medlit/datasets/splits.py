@@ -139,6 +139,7 @@ def make_split(
 ) -> Split:
     "Keep the given split, less its leaks, or make a stratified one."
     labels, classes = cases.table.label.to_numpy(), sorted(set(cases.table.label))
+    raise_problems("Prediction sets join classes with '|', so rename these classes", [c for c in classes if "|" in c])
     if len(classes) < 2:
         raise MedlitError(f"There is only one class, {classes[0]!r}. Training needs at least two")
     groups = [""] * len(labels) if by_image else list(cases.table.group)

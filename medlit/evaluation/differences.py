@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Fold', 'compare_predictions', 'verdict']
 
-# %% ../../nbs/evaluation/differences.ipynb #f47ab9fb
+# %% ../../nbs/evaluation/differences.ipynb #15e2112b
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import MedlitError, raise_problems
-from .intervals import bootstrap, effective_size, interval, least_cases, resampled_variance
+from .intervals import SCALES, bootstrap, effective_size, interval, least_cases, resampled_variance
 from .metrics import LOWER_IS_BETTER, weighted_scores
 
 # %% ../../nbs/evaluation/differences.ipynb #507863d3
@@ -107,6 +107,8 @@ def compare_predictions(
             means.append([method, metric, ours[0].mean(), *(ends or [np.nan, np.nan])])
             if method != baseline:
                 gap, low, high = _difference(ours, drawn[baseline][metric], groups, one_test_set, len(runs) - 1)
+                span = np.ptp(SCALES.get(metric, (0, 1)))
+                low, high = np.clip([low, high], -span, span)
                 word = "better" if (gap < 0) == (metric in LOWER_IS_BETTER) else "worse"
                 word = word if low > 0 or high < 0 else _NO_DIFFERENCE
                 differences.append([method, baseline, metric, gap, low, high, word])

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['SHORT_NAMES', 'inflate', 'Backbone']
 
-# %% ../../nbs/methods/backbones.ipynb #a3454270
+# %% ../../nbs/methods/backbones.ipynb #71ec2094
+import math
 from typing import Self
 
 import timm
@@ -122,7 +123,8 @@ class Backbone(nn.Module):
             maps = maps * (maps.square().mean((1, *axes), keepdim=True) + 1e-6).rsqrt()
         if self.training and maps.shape[1:] != self.shape:  # progressive resizing
             maps = F.interpolate(maps, self.shape[1:])
-        return maps, torch.cat([stage.detach().mean(axes).float() for stage in stages[:-1]], dim=1)
+        means = [stage.detach().sum(axes).float() / math.prod(stage.shape[2:]) for stage in stages[:-1]]
+        return maps, torch.cat(means, dim=1)  # `mean` would first copy each large map to float32
 
     def freeze(self, keep: int) -> None:
         "Train only the last `keep` stages."

@@ -46,10 +46,7 @@ def stack(images: Sequence[Loaded]) -> np.ndarray:
 # %% ../../nbs/runs/prediction.ipynb #d765f9a5
 def _check_targets(out: Path | None, folder: Path | None, classifier: Classifier) -> None:
     if out and out.exists():
-        if (
-            not (out.is_file() and out.read_bytes().startswith(b"file,prediction,"))
-            or (out.parent / "model.json").exists()
-        ):
+        if not (out.is_file() and re.match(rb"file,prediction,.*,unfamiliar,error\n", out.read_bytes())):
             raise MedlitError(f"{out} exists, and is part of a run or is not a prediction table. Choose another --out.")
     if folder and folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise MedlitError(f"{folder} is not an empty folder. Choose another for --explain.")

@@ -89,7 +89,8 @@ def evaluate(
     **table_options: Any,
 ) -> dict[str, Any]:
     "Score a run on labelled `data`. With `out`, write metrics, predictions and a report into that new folder."
-    classifier, cases = load(Path(run)), find_cases(data, TableOptions(**table_options))
+    classifier = load(Path(run))
+    cases = find_cases(data, TableOptions(slices=classifier.preprocessing.dims == 2, **table_options))
     notes = list(cases.notes)
     if (is_test := cases.table.split.eq("test")).any():
         cases.table = cases.table[is_test].reset_index(drop=True)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['compare_runs', 'Comparison', 'compare']
 
-# %% ../../nbs/studies/comparison.ipynb #62b47061
+# %% ../../nbs/studies/comparison.ipynb #77efca08
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core.errors import MedlitError
-from ..core.files import write_csv, write_json, write_text
+from ..core.errors import MedlitError, raise_problems
+from ..core.files import read_json, write_csv, write_json, write_text
 from ..core.pages import render
-from ..datasets.cases import TableOptions
+from ..datasets.cases import TableOptions, find_cases, survey
 from ..evaluation.calibration import softmax
 from ..evaluation.differences import Fold, compare_predictions
 from ..evaluation.plots import forest
-from ..methods.registry import method_options
+from ..methods.registry import METHODS, check_dims, method_options
 from ..runs.folder import Run, check_free
 from ..runs.train import train
 from .results import in_words, side_by_side
@@ -94,9 +94,21 @@ def _share_out(methods: list[str], settings: dict[str, Any]) -> dict[str, dict[s
     if unknown := [name for name in settings if not any(name in names for names in known.values())]:
         raise MedlitError(f"Unknown setting '{unknown[0]}': none of {', '.join(methods)} takes it.")
     own = {method: {k: v for k, v in settings.items() if k in known[method]} for method in methods}
-    for method in methods:
-        method_options(method, {k: v for k, v in own[method].items() if k not in common})
+    models = [
+        (METHODS[m].parts, method_options(m, {k: v for k, v in own[m].items() if k not in common})) for m in methods
+    ]
+    if twins := [method for method, model in zip(methods, models, strict=True) if models.count(model) > 1]:
+        raise MedlitError(f"With these options {' and '.join(twins)} are one and the same model.")
     return own
+
+
+def _extend(out: Path, planned: list[str]) -> None:
+    "Record the runs of this comparison, which must include every run that `out` already holds."
+    check_free(out, resume=True, marks=("comparison.json",))
+    before = read_json(out / "comparison.json") if (out / "comparison.json").exists() else []
+    dropped = [name for name in before if name not in planned and (out / name).exists()]
+    raise_problems(f"{out} holds another comparison. Choose another --out, or include its runs", dropped)
+    write_json(out / "comparison.json", planned)
 
 
 def compare(
@@ -117,8 +129,12 @@ def compare(
     repeats: dict[str, dict] = {f"seed{i}": {"seed": i} for i in range(seeds or 3)}
     if folds:
         repeats = {f"fold{i}": {"fold": (i, folds), "seed": i} for i in range(folds)}
-    check_free(out, resume=True, marks=("comparison.json",))
-    write_json(out / "comparison.json", {"methods": names, "repeats": list(repeats)})
+    dims, _ = survey(
+        find_cases(data, TableOptions(**{f.name: settings[f.name] for f in fields(TableOptions) if f.name in settings}))
+    )
+    for name in names:
+        check_dims(name, dims)
+    _extend(out, [f"{name}-{repeat}" for repeat in repeats for name in names])
     for repeat, varied in repeats.items():
         for name in names:
             runs[name].append(train(data, out / f"{name}-{repeat}", resume=True, method=name, **varied, **own[name]))

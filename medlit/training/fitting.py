@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['History', 'identity', 'check_same', 'save_tensors', 'Checkpoint', 'fit']
 
-# %% ../../nbs/training/fitting.ipynb #44309d54
+# %% ../../nbs/training/fitting.ipynb #f68e9cfe
 import json
 import time
 from dataclasses import asdict
@@ -28,6 +28,7 @@ from ..core.pages import number
 from ..evaluation.calibration import fit_temperature, softmax
 from ..evaluation.metrics import scores
 from .callbacks import AverageWeights
+from .devices import all_agree
 from .job import Job
 from .learner import learning_rates, make_learner
 
@@ -172,6 +173,8 @@ def fit(job: Job, checkpoint: Path | None = None, verbose: bool = True) -> tuple
     learn.remove_cbs([cb for cb in learn.cbs if cb.name in ("recorder", "progress")]).create_opt()
     if checkpoint and checkpoint.exists():
         saver.restore(checkpoint, learn.opt.opt)
+    if not all_agree(len(history.rows), job.device):
+        raise MedlitError(f"Not every process can see {checkpoint}. To resume, put it on a disk that they share.")
     callbacks = [ParamScheduler({"lr": learning_rates(settings)}), history, *average, saver]
     try:
         learn.fit(settings.epochs, cbs=callbacks, start_epoch=len(history.rows))

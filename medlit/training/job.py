@@ -76,6 +76,8 @@ def prepare(data: str | Path, **given: Any) -> Job:
 
     torch.manual_seed(settings.seed)
     backbone = Backbone(settings.backbone, settings.size, dims, settings.pretrained)
+    if settings.start_size < 1 and backbone.net.pretrained_cfg.get("fixed_input_size"):  # type: ignore[union-attr,operator]
+        raise MedlitError(f"The backbone '{backbone.name}' takes one size only, so start_size must be 1.")
     if settings.stages and settings.pretrained:
         backbone.freeze(settings.stages)
     model = build_model(settings.method, backbone, cases.table.label.nunique(), **settings.options)

@@ -98,7 +98,13 @@ def resolve(given: dict[str, Any], n_train: int, dims: int, side: int, on_gpu: b
     if given.get("recipe") == "paper":
         if (paper := find_method(method).paper) is None:
             raise MedlitError(f"--method {method} comes from no paper, so it has no --recipe paper.")
-        in_3d = {"backbone": "resnet18", "size": side, "lr": 1e-3, "epochs": 60, "batch_size": 12}  # DVPP on OASIS
+        in_3d = {
+            "backbone": "resnet18",
+            "size": max(side, 32),
+            "lr": 1e-3,
+            "epochs": 60,
+            "batch_size": 12,
+        }  # DVPP on OASIS
         recipe = paper | in_3d if dims == 3 else paper
     values = recipe | given
     kinds = {setting.name: setting.type for setting in fields(Settings) if setting.name != "options"}
