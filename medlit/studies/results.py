@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['definitions', 'results', 'picture', 'figure_of', 'side_by_side', 'in_words', 'as_markdown', 'provenance', 'ablation',
-           'on_validation']
+           'on_validation', 'benchmark', 'race_result', 'against_peers']
 
 # %% ../../nbs/studies/results.ipynb #fb7ceeaa
 import tomllib
@@ -117,3 +117,40 @@ def on_validation(name: str, data: str) -> Markdown:
     seconds = table.groupby("method").seconds.first().round().astype(int)
     cells = cells[["accuracy", "macro_f1", "auc"]].assign(training_seconds=seconds).rename_axis(None)
     return as_markdown(cells, _small_print(name, table))
+
+# %% ../../nbs/studies/results.ipynb #40f5e4b5
+def benchmark(name: str, by: list[str], digits: int = 3) -> Markdown:
+    "A benchmark's means, by the columns `by`."
+    table = results(f"bench_{name}")
+    means = (
+        table.drop(columns="seed", errors="ignore")
+        .groupby(by, sort=False, dropna=False)
+        .mean(numeric_only=True)
+        .reset_index()
+    )
+    means = means.astype({column: "Int64" for column in by if means[column].dtype == float}).set_index(by[0])
+    return as_markdown(means, f"<small>{provenance(table, f'medlit bench {name}')}</small>", digits)
+
+
+def race_result(table: pd.DataFrame) -> pd.DataFrame:
+    "For each peer, medlit at the fewest epochs that reach its validation AUC."
+    means = table.groupby(["contender", "epochs"])[["seconds", "val_auc", "test_auc"]].mean()
+    ours, rows = means.loc["medlit"], {}
+    for (peer, _), theirs in means.drop(index="medlit").iterrows():
+        epochs = (ours.val_auc >= min(theirs.val_auc, ours.val_auc.max())).idxmax()
+        rows[peer] = {
+            "its seconds": f"{theirs.seconds:.0f}",
+            "its test_auc": theirs.test_auc,
+            "medlit's epochs": str(epochs),
+            "seconds": f"{ours.seconds[epochs]:.0f}",
+            "test_auc": ours.test_auc[epochs],
+            "times faster": f"{theirs.seconds / ours.seconds[epochs]:.1f}",
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("peer")
+
+
+def against_peers(name: str) -> Markdown:
+    "The result of a race, with how it was run."
+    table = results(f"bench_{name}")
+    how = f"`{table.data.iloc[0]}`, means of {table.seed.nunique()} seeds. {provenance(table, f'medlit bench {name}')}"
+    return as_markdown(race_result(table), f"<small>{how}</small>")
