@@ -14,10 +14,10 @@ import torch.nn.functional as F
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from .network import Network
 
 from ..evaluation.calibration import softmax
 from ..evaluation.plots import PALETTE, figure
+from .network import Network
 
 # %% ../../nbs/runs/explanations.ipynb #d004bdef
 def activation_map(network: Network, pixels: np.ndarray, chosen: int) -> np.ndarray:
@@ -68,7 +68,9 @@ def explain(
     "The picture for one image (C, *size), given its row of the outputs and its original `shape`."
     chosen = int(outputs["logits"].argmax())
     heats = {
-        title: outputs[key] for key, title in (("uncertainty_map", "uncertainty"), ("map", "guide")) if key in outputs
+        title: outputs[key]
+        for key, title in (("uncertainty_map", "uncertainty"), ("map", "where it looked"))
+        if key in outputs
     }
     heats = heats or {"activation": activation_map(network, pixels, chosen)}
     heats = {title: _enlarge(heat, pixels.shape[1:]) for title, heat in heats.items()}
@@ -84,7 +86,7 @@ def explain(
             )
         return fig
     fig, axes = figure(1 + len(heats), size=(2.7, 3.3 if "patch_logits" in outputs else 2.8))
-    for ax, (title, shown) in zip(axes, [(classes[chosen], None), *heats.items()], strict=True):
+    for ax, (title, shown) in zip(axes, [(f"predicted: {classes[chosen]}", None), *heats.items()], strict=True):
         _draw(ax, pixels, shown, shape, title)
     for i, row in enumerate(box_rows(outputs, shape, classes)):
         label = f"{row['patch']}: {row['vote']} ({row['confidence']:.2f})" if "vote" in row else None

@@ -41,7 +41,7 @@ def verdict(metrics: dict[str, Any]) -> list[str]:
     rest = _with_interval(referral["error"], referral["error_interval"], ".1%")
     return [*sentences, f"It refers {referral['rate']:.0%} of cases to a person, and is wrong on {rest} of the rest."]
 
-# %% ../../nbs/runs/report.ipynb #f0182631
+# %% ../../nbs/runs/report.ipynb #28e7a01b
 _PAGE = """
 {% macro table(head) %}<div class="scroll"><table><tr>{% for h in head %}<th>{{ h }}</th>{% endfor %}</tr>{{ caller() }}</table></div>{% endmacro %}
 {% macro row(cells) %}<tr>{% for cell in cells %}<td>{{ cell }}</td>{% endfor %}</tr>{% endmacro %}
@@ -58,10 +58,10 @@ _PAGE = """
 {% if "audit" in m %}<p>In the data as given, the audit found{{ ":" if m.audit.findings else " no copies, leaks or shortcuts." }}</p>
 <ul>{% for finding in m.audit.findings %}<li>{{ finding }}</li>{% endfor %}</ul>{% endif %}
 <h2>Metrics</h2>
-<p>Brackets hold 95% intervals, from resampling {{ m.test.n_groups }} independent cases. They do not cover another seed or
+<p>Ranges are 95% intervals, from resampling {{ m.test.n_groups }} independent cases. They do not cover another seed or
 another hospital.{% if m.parts %} The method's parts are scored without calibration.{% endif %}</p>
 {% call table([""] + columns | list) %}{% for key, name in names.items() %}<tr><th>{{ name }}</th>
-{% for s in columns.values() %}<td>{{ ci(s[key], s.intervals[key]) }}</td>{% endfor %}</tr>{% endfor %}{% endcall %}
+{% for s in columns.values() %}<td>{{ s[key] | number }}{% if s.intervals[key] %}<br><small>{{ s.intervals[key] | map("number") | join(" to ") }}</small>{% endif %}</td>{% endfor %}</tr>{% endfor %}{% endcall %}
 {% call table(["class", "images", "sensitivity", "specificity", "in its prediction set"]) %}{% for c, s in m.test.by_class.items() %}
 {% set held = m.sets.by_class[c] %}{{ row([c, s.n, ci(s.sensitivity, s.sensitivity_interval), ci(s.specificity, s.specificity_interval),
 ci(held.coverage, held.coverage_interval)]) }}{% endfor %}{% endcall %}

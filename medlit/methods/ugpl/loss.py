@@ -8,9 +8,11 @@ __all__ = ['TERMS', 'WEIGHTINGS', 'uncertainty_loss', 'consistency_loss', 'confi
 # %% ../../../nbs/methods/ugpl/loss.ipynb #898522e2
 from collections.abc import Callable
 
+import torch
 import torch.nn.functional as F
-from ..contract import Outputs
 from torch import Tensor
+
+from ..contract import Outputs
 
 # %% ../../../nbs/methods/ugpl/loss.ipynb #02036d77
 def uncertainty_loss(uncertainty: Tensor, place_logits: Tensor, labels: Tensor) -> Tensor:
@@ -22,7 +24,7 @@ def uncertainty_loss(uncertainty: Tensor, place_logits: Tensor, labels: Tensor) 
 def consistency_loss(votes: Tensor, confidence: Tensor, whole: Tensor) -> Tensor:
     "Votes (B, K, classes), weighted by confidences (B, K), against global logits (B, classes)."
     local, target = votes.log_softmax(2), whole.log_softmax(1)[:, None]
-    return (confidence * (local.exp() * (local - target)).sum(2)).mean()
+    return (confidence.detach() * (local.exp() * (local - target)).sum(2)).mean()
 
 # %% ../../../nbs/methods/ugpl/loss.ipynb #47662668
 def confidence_loss(votes: Tensor, confidence: Tensor, labels: Tensor) -> Tensor:
