@@ -17,7 +17,7 @@ from typer import Argument, Option
 import medlit
 from .core.errors import MedlitError
 
-# %% ../nbs/cli.ipynb #cf60580c
+# %% ../nbs/cli.ipynb #910aa18b
 app = typer.Typer(
     help="Train, check and compare medical image classifiers. Research software, not a medical device.",
     no_args_is_help=True,
@@ -39,7 +39,7 @@ KeepLeaks = Annotated[bool, Option("--keep-leaks", help="Keep training images th
 Pictures = Annotated[bool, Option(help="Embed a few images from the data in the report.")]
 Extra = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any other setting. May be repeated.")]
 
-
+# %% ../nbs/cli.ipynb #cf60580c
 def _value(name: str, text: str) -> Any:
     if name in ("levels", "fold"):
         return [_value("", part) for part in text.split(",")]
@@ -65,7 +65,7 @@ def _given(flags: dict[str, Any]) -> dict[str, Any]:
             raise MedlitError(f"{name} is true or false, not '{text}'.")
     return given
 
-
+# %% ../nbs/cli.ipynb #e4d49b71
 def _conclude(metrics: dict[str, Any], folder: Path | None) -> None:
     from medlit.runs.report import verdict
 
@@ -91,7 +91,7 @@ def audit(
     found = medlit.audit(**_given(locals() | {"as_json": None}))
     print(json.dumps(found.summary, indent=1) if as_json else found.text())
 
-
+# %% ../nbs/cli.ipynb #a77fc299
 @app.command()
 def train(
     data: Data,
@@ -117,7 +117,7 @@ def train(
     if (out / "model.json").exists():  # under torchrun, only the first process has waited for it
         _conclude(run.metrics, out)
 
-
+# %% ../nbs/cli.ipynb #8b49e148
 @app.command()
 def evaluate(
     run: RunPath, data: Data,
@@ -144,7 +144,7 @@ def predict(
     if errors := [error for error in table.error if error]:
         raise MedlitError("\n  ".join([f"{len(errors)} of them could not be read:", *errors]))
 
-
+# %% ../nbs/cli.ipynb #b4bf604d
 @app.command()
 def compare(
     data: Data,
@@ -171,7 +171,7 @@ def export(
     "Write one ONNX file that predicts without PyTorch."
     print(f"Wrote {medlit.export(run, out, int8=int8, data=data)}.")
 
-
+# %% ../nbs/cli.ipynb #59f58742
 @app.command()
 def study(
     names: Annotated[list[str] | None, Argument(help="Studies in data/studies.toml. Default: all.")] = None,

@@ -14,10 +14,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# %% ../../nbs/datasets/augmentation.ipynb #d9ef9474
+# %% ../../nbs/datasets/augmentation.ipynb #07bd54fc
 N_DRAWS = 12
 
-
+# %% ../../nbs/datasets/augmentation.ipynb #d9ef9474
 @dataclass(frozen=True)
 class Augmentation:
     "Flips along the last `flips` axes, turns in degrees, and the largest crop, shift and lighting change as fractions."

@@ -12,9 +12,9 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from .augmentation import N_DRAWS, Augmentation
 from torch import Tensor
 
+from .augmentation import N_DRAWS, Augmentation
 from .cache import Images
 
 # %% ../../nbs/datasets/batches.ipynb #dd66353d

@@ -127,7 +127,7 @@ class Split:
     summary: dict[str, Any]
     notes: list[str]
 
-
+# %% ../../nbs/datasets/splits.ipynb #d93db791
 def make_split(
     cases: Cases,
     copies: Copies,

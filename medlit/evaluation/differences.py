@@ -84,7 +84,7 @@ def _difference(ours: np.ndarray, theirs: np.ndarray, groups: np.ndarray, one_te
     reach = stdtrit(freedom, 1 - 0.025 / m) * np.maximum(np.sqrt(variance), 1 / len(np.unique(groups)))
     return [gaps[0].mean(), gaps[0].mean() - reach, gaps[0].mean() + reach]
 
-
+# %% ../../nbs/evaluation/differences.ipynb #dfe2804e
 def compare_predictions(
     results: dict[str, list[Fold]],
     metrics: Sequence[str] = ("accuracy", "balanced_accuracy", "macro_f1", "auc", "ece", "brier"),

@@ -102,7 +102,7 @@ def _by_class(y: np.ndarray, guess: np.ndarray, groups: np.ndarray, classes: Seq
         table[name] |= {figure: value, f"{figure}_interval": ends}
     return table
 
-
+# %% ../../nbs/evaluation/intervals.ipynb #5cbad562
 def summarise(y: np.ndarray, probs: np.ndarray, groups: Any, classes: Sequence[str], seed: int = 0) -> dict:
     "Every score with its 95% interval, and sensitivity and specificity by class, ready for JSON."
     y, probs = np.asarray(y, dtype=int), np.asarray(probs, dtype=float)

@@ -7,10 +7,11 @@ __all__ = ['Head', 'PooledClassifier']
 
 # %% ../../nbs/methods/pooled.ipynb #2c82ce97
 import torch
+from torch import Tensor, nn
+
 from .backbones import Backbone
 from .contract import Method, Outputs, full_precision
 from .dvpp.rivals import make_pooling
-from torch import Tensor, nn
 
 # %% ../../nbs/methods/pooled.ipynb #1af75112
 class Head(nn.Module):

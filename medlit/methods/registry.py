@@ -93,7 +93,7 @@ def method_options(method: str, given: dict[str, Any]) -> dict[str, Any]:
         )
     return {name: checked(name, value, kinds[name]) for name, value in options.items()}
 
-
+# %% ../../nbs/methods/registry.ipynb #54b66fc2
 def check_dims(method: str, dims: int) -> None:
     "Refuse volumes for a method that has no form for them."
     if dims == 3 and not all(part.has_3d_form for part in find_method(method).parts):

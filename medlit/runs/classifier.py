@@ -55,7 +55,7 @@ class Classifier:
         columns["prediction_set"] = ["|".join(names[members]) for members in answers.sets]
         return pd.DataFrame(columns | {"refer": answers.refer, "unfamiliar": answers.unfamiliar, "error": ""})
 
-
+# %% ../../nbs/runs/classifier.ipynb #846694ea
 def batch_size(preprocessing: Preprocessing) -> int:
     "How many images to predict at once."
     return int(np.clip(2**19 // preprocessing.size**preprocessing.dims, 1, 64))
@@ -94,7 +94,7 @@ def _session(path: Path) -> Any:
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         raise MedlitError(f"{path} is neither a run folder nor a readable ONNX file: {error}") from error
 
-
+# %% ../../nbs/runs/classifier.ipynb #d0ee576b
 def open_onnx(path: Path) -> Classifier:
     "An exported model, on the CPU, with ONNX Runtime's telemetry off."
     session = _session(path)

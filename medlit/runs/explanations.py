@@ -61,7 +61,7 @@ def box_rows(outputs: dict[str, np.ndarray], shape: tuple[int, ...], classes: li
                 rows[-1] |= {"vote": vote, "confidence": float(outputs["patch_confidence"][k])}
     return rows
 
-
+# %% ../../nbs/runs/explanations.ipynb #4864205c
 def explain(
     network: Network, pixels: np.ndarray, outputs: dict[str, np.ndarray], shape: tuple[int, ...], classes: list[str]
 ) -> Figure:

@@ -91,7 +91,7 @@ def quantise(model: onnx.ModelProto, images: Images) -> onnx.ModelProto:
         )
         return onnx.load(rounded)
 
-
+# %% ../../nbs/runs/export.ipynb #43c6f624
 def _typical_images(classifier: Classifier, data: str | Path | None) -> Images:
     remembered = cache_dir() / "samples" / f"{classifier.card['data_fingerprint']}.json"
     if data is None and not remembered.exists():
@@ -104,7 +104,7 @@ def _typical_images(classifier: Classifier, data: str | Path | None) -> Images:
     except MedlitError as error:
         raise MedlitError(f"--int8 needs typical images; name some with --data. {error}") from error
 
-
+# %% ../../nbs/runs/export.ipynb #d5ea5ea6
 def export(run: str | os.PathLike, out: str | Path, int8: bool = False, data: str | Path | None = None) -> Path:
     "Write `run` as the new ONNX file `out`. `data` holds typical images for `int8`."
     classifier, out = load(Path(run)), Path(out)

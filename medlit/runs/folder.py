@@ -83,7 +83,7 @@ def claim(path: Path, resume: bool = False) -> Iterator[None]:
         yield
         (path / ".lock").unlink(missing_ok=True)
 
-
+# %% ../../nbs/runs/folder.ipynb #97720ec1
 def write_results(
     run: Run,
     classifier: Classifier,

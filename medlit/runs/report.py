@@ -115,7 +115,7 @@ def _pictures(classifier: Classifier, table: pd.DataFrame, outputs: Arrays, imag
         pictures.append((f"{kind}: {table.file[row]}, labelled {table.label[row]}", picture))
     return pictures
 
-
+# %% ../../nbs/runs/report.ipynb #b1910a8e
 def report(
     classifier: Classifier,
     metrics: dict[str, Any],

@@ -79,7 +79,7 @@ def _class_numbers(labels: pd.Series, classes: list[str]) -> np.ndarray:
     raise_problems(f"The run knows only {', '.join(classes)}. It has never seen these labels", unknown)
     return numbers.to_numpy(np.int64)
 
-
+# %% ../../nbs/runs/scoring.ipynb #31339c23
 def evaluate(
     run: str | os.PathLike,
     data: str | Path,

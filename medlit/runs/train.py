@@ -95,7 +95,7 @@ def _card(job: Job, command: str) -> dict[str, Any]:
         | {n: version(n) for n in ("medlit", "torch", "timm", "fastai", "numpy", "pillow")},
     }
 
-
+# %% ../../nbs/runs/train.ipynb #1f1a2887
 def hardware(device: torch.device) -> str:
     "The device in words."
     if device.type == "cuda":
@@ -145,7 +145,7 @@ def _finish(
     )
     write_json(run.path / "model.json", classifier.card)
 
-
+# %% ../../nbs/runs/train.ipynb #e6c3afa6
 def train(
     data: str | Path,
     out: str | Path,

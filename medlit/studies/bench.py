@@ -20,7 +20,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from .timings import exports, pieces, throughput
 from PIL import Image
 
 from ..core.errors import MedlitError, raise_problems
@@ -32,6 +31,7 @@ from ..runs.folder import Run
 from ..runs.prediction import predict
 from ..runs.train import hardware, train
 from .study import commit
+from .timings import exports, pieces, throughput
 from ..training.devices import training_device
 from ..training.job import prepare
 
@@ -69,7 +69,7 @@ def _ours(root: Path, file: Path, seed: int, epochs: int) -> dict[str, Any]:
     aucs = {"val_auc": run.metrics["validation"]["auc"], "test_auc": run.metrics["test"]["auc"]}
     return {"contender": "medlit", "epochs": epochs} | cost | aucs | speeds
 
-
+# %% ../../nbs/studies/bench.ipynb #e94079dd
 def race(data: str, seeds: int, ladder: tuple[int, ...], max_train: int | None = None) -> pd.DataFrame:
     "Time to a finished model, and its AUC, for both peers and for medlit at each number of epochs in `ladder`."
     if not find_spec("monai"):
@@ -144,7 +144,7 @@ BENCHMARKS: dict[str, Callable[[], pd.DataFrame]] = {
     **{benchmark.__name__: benchmark for benchmark in (throughput, pieces, exports, interfaces, scale)},
 }
 
-
+# %% ../../nbs/studies/bench.ipynb #e1066226
 def bench(*names: str, out: str | Path = "data/results") -> None:
     "Run the named benchmarks, or all, and write `bench_NAME.csv` into `out`."
     raise_problems(

@@ -82,7 +82,7 @@ class Comparison:
     def __repr__(self) -> str:
         return f"{self.summary().T.to_string()}\n\n{self.verdict}"
 
-
+# %% ../../nbs/studies/comparison.ipynb #41869a07
 def _share_out(methods: list[str], settings: dict[str, Any]) -> dict[str, dict[str, Any]]:
     common = {f.name for f in (*fields(Settings), *fields(TableOptions))} | {"report_images", "verbose"}
     if fixed := sorted({"method", "seed", "fold"} & set(settings)):
@@ -110,7 +110,7 @@ def _extend(out: Path, planned: list[str]) -> None:
     raise_problems(f"{out} holds another comparison. Choose another --out, or include its runs", dropped)
     write_json(out / "comparison.json", planned)
 
-
+# %% ../../nbs/studies/comparison.ipynb #ca43a157
 def compare(
     data: str | Path,
     out: str | Path,

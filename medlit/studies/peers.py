@@ -65,7 +65,7 @@ def _monai_loader(files: Any, labels: Any, size: int, train: bool) -> Any:
         num_workers=2,
     )
 
-
+# %% ../../nbs/studies/peers.ipynb #2bf9d61c
 def stock_monai(table: pd.DataFrame, epochs: int, size: int, seed: int) -> Predictor:
     "Train with MONAI's transforms and cache."
     import timm

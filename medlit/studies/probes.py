@@ -26,10 +26,10 @@ from ..methods.ugpl.patches import PatchExtractor
 from ..runs.classifier import Arrays, Classifier, load, outputs_on
 from ..runs.folder import Run
 
-# %% ../../nbs/studies/probes.ipynb #73704884
+# %% ../../nbs/studies/probes.ipynb #92936d61
 Runs = dict[str, list[Run]]
 
-
+# %% ../../nbs/studies/probes.ipynb #73704884
 @dataclass
 class Tested:
     "An opened run, with its test cases and their images."
@@ -58,7 +58,7 @@ class Tested:
 
         return torch.from_numpy(outputs_on(backbone, self.images, np.arange(len(self.images)))["maps"])
 
-
+# %% ../../nbs/studies/probes.ipynb #6443c8fe
 def tested(run: Run, data: str | Path, limit: int | None = None) -> Tested:
     "Open `run` on the CPU with its test images, or with an even sample of about `limit` of them."
     classifier, cases = load(run.path), find_cases(data).table.set_index("file").loc[run.predictions.file]
@@ -134,9 +134,9 @@ def sampling_steps(runs: Runs, data: str | Path) -> pd.DataFrame:
 def reverse_tsne(runs: Runs, data: str | Path) -> Figure:
     "t-SNE of y_t at four times, for the last row's first run."
     t = tested(list(runs.values())[-1][0], data, limit=600)
-    sampler, images = t.model.diffusion, torch.arange(len(t.y))
-    sampler.noise = torch.randn(len(sampler.noise), len(images), 1, t.model.n_classes, generator=torch.manual_seed(0))
-    states = {time: noisy[:, 0].numpy() for time, noisy, _ in sampler.walk(*_code_and_prior(t))}
+    sampler, (code, prior) = t.model.diffusion, _code_and_prior(t)
+    sampler.noise = torch.randn(len(sampler.noise), len(code), 1, t.model.n_classes, generator=torch.manual_seed(0))
+    states = {time: noisy[:, 0].numpy() for time, noisy, _ in sampler.walk(code, prior)}
     return scatter_panels(
         {f"t = {time}": tsne(states[time]) for time in (1000, 600, 300, 100)}, t.cases.label.to_numpy()
     )
@@ -172,7 +172,7 @@ def pooling_tsne(runs: Runs, data: str | Path) -> Figure:
     panels = {row: tsne(t.model.head.pool(t.maps()).numpy()) for row, t in opened.items()}
     return scatter_panels(panels, next(iter(opened.values())).cases.label.to_numpy())
 
-
+# %% ../../nbs/studies/probes.ipynb #e91b4cdd
 def unfamiliar_brains(runs: Runs, data: str | Path) -> pd.DataFrame:
     "The share of `brain_mri`'s test images that each row's first run flags."
     sources, rows = list(find_cases("brain_mri").table.query("split == 'test'").source), []

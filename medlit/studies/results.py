@@ -65,7 +65,7 @@ def in_words(table: pd.DataFrame, metric: str = "auc") -> str:
     gaps = table[table.baseline.notna()].drop(columns=["low", "high"])
     return verdict(gaps.rename(columns={"low_difference": "low", "high_difference": "high"}), metric)
 
-
+# %% ../../nbs/studies/results.ipynb #470c55b8
 def as_markdown(table: pd.DataFrame, caption: str = "", digits: int = 3) -> Markdown:
     "A table with its index as the first column, and a paragraph under it."
 
@@ -92,7 +92,7 @@ def _small_print(name: str, table: pd.DataFrame) -> str:
     scale = f"`{first.data}`: {first.n_train:,} training images, {first['size']} px, {first.epochs} epochs. {seeds}."
     return f"<small>{scale} {differs} {provenance(table, f'medlit study {name}')}</small>"
 
-
+# %% ../../nbs/studies/results.ipynb #314c1c85
 def ablation(
     name: str,
     data: str,

@@ -58,7 +58,7 @@ def _extra_metrics(runs: list[Run]) -> pd.Series:
         rows.append(row | {"referred": m["referral"]["rate"], "error_unreferred": m["referral"]["error"]})
     return pd.DataFrame(rows, dtype=float).mean()
 
-
+# %% ../../nbs/studies/study.ipynb #772658f1
 def tabulate(runs: dict[str, list[Run]], paired: bool = True, test: bool = True) -> pd.DataFrame:
     "The tidy table of some named runs."
     blocks = [compare_runs(runs)] if paired else [compare_runs({name: own}) for name, own in runs.items()]
@@ -86,7 +86,7 @@ def _store(path: Path, table: pd.DataFrame, data: str) -> None:
     others = [pd.read_csv(path, dtype={"commit": str}).query("data != @data")] if path.exists() else []
     write_csv(path, pd.concat([*others, table.assign(data=data, commit=commit())], ignore_index=True))
 
-
+# %% ../../nbs/studies/study.ipynb #41ecd007
 def run_study(name: str, spec: dict[str, Any], data: str, scale: str, out: Path) -> None:
     "Run one study on one data set, unless its table already holds that definition."
     stem = name if scale == "cpu" else f"{name}.{scale}"
@@ -97,7 +97,7 @@ def run_study(name: str, spec: dict[str, Any], data: str, scale: str, out: Path)
     scaled = spec.get("cpu", {}) if scale == "cpu" else {"recipe": "paper"}
     source, runs = locate_data(data), {}
     for row, changes in spec["rows"].items():
-        print(f"{name} on {data}: {row}", flush=True)
+        print(f"{name} on {Path(data).name}: {row}", flush=True)
         settings = scaled | spec.get("settings", {}) | changes
         runs[row] = [run_cell(source, settings | {"seed": seed}) for seed in range(spec.get("seeds", 1))]
     for probe in spec.get("probes", []):

@@ -40,7 +40,7 @@ class Objective:
     def decodes(self, logits: Tensor) -> Tensor:
         return logits.argmax(1)
 
-
+# %% ../../nbs/training/callbacks.ipynb #16eddd5d
 class Unpack(Callback):
     "Give the model's outputs to the `Objective`, in float32, and keep the logits as the prediction."
 

@@ -70,7 +70,7 @@ def all_agree(number: int, device: torch.device) -> bool:
         dist.all_reduce(extremes, dist.ReduceOp.MAX)
     return bool(extremes.sum() == 0)
 
-
+# %% ../../nbs/training/devices.ipynb #04ef4933
 class SharedBatchNorm(_BatchNorm):
     "Batch normalisation over the batches of all CPU processes."
 
@@ -94,7 +94,7 @@ class _SharedBatchNormAct(SharedBatchNorm):
     def forward(self, x: Tensor) -> Tensor:
         return self.act(self.drop(super().forward(x)))
 
-
+# %% ../../nbs/training/devices.ipynb #ebb63ee9
 def share_statistics(model: nn.Module, device: torch.device) -> None:
     "Make the model's batch normalisation span all processes."
     if device.type == "cuda":

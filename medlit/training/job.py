@@ -62,7 +62,7 @@ def _sample_training(split: Split, limit: int, seed: int) -> None:
     split.summary["counts"]["train"] = split.table.label[split.table.split == "train"].value_counts().to_dict()
     split.notes.append(f"Training images left unused by max_train: {len(surplus)}.")
 
-
+# %% ../../nbs/training/job.ipynb #aa182cc9
 def prepare(data: str | Path, **given: Any) -> Job:
     "Read, audit and split `data`, and build the model. `given` holds table options, settings and method options."
     table_options = {option.name: given.pop(option.name) for option in fields(TableOptions) if option.name in given}

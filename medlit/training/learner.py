@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from fastai.callback.fp16 import MixedPrecision
 from fastai.callback.schedule import SchedCos, combined_cos
@@ -74,7 +75,7 @@ def accuracy(logits: Tensor, labels: Tensor) -> Tensor:
     "The share of right answers."
     return (logits.argmax(1) == labels).float().mean()
 
-
+# %% ../../nbs/training/learner.ipynb #db8bea2a
 def make_learner(job: Job) -> Learner:
     "The Learner for a prepared job."
     settings, (rank, n_ranks) = job.settings, join_processes()
@@ -105,7 +106,7 @@ def make_learner(job: Job) -> Learner:
         metrics=accuracy,
     )
 
-
+# %% ../../nbs/training/learner.ipynb #cbb56334
 def learner(data: str | Path, **settings: Any) -> Learner:
     "A fastai Learner on `data`, audited and split. It takes what `train` takes; `dls.vocab` holds the classes."
     job = prepare(data, **settings)

@@ -15,14 +15,14 @@ from ..core.errors import MedlitError
 from ..methods.criteria import Loss
 from ..methods.registry import checked, find_method, method_options
 
-# %% ../../nbs/training/recipes.ipynb #0bc26ee9
+# %% ../../nbs/training/recipes.ipynb #0f03d9cc
 Count = Annotated[int, Field(ge=1)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Target = Annotated[float, Field(gt=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
-
+# %% ../../nbs/training/recipes.ipynb #0bc26ee9
 @dataclass(frozen=True)
 class Settings:
     "What decides a run. `options` are the method's own."

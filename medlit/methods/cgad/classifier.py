@@ -12,12 +12,12 @@ from itertools import pairwise
 import numpy as np
 import torch
 import torch.nn.functional as F
-from .denoiser import Denoiser, guess_noise, mmd
-from .noise import N_STEPS, noise_scale, posterior, recover, schedule
-from ..contract import Outputs, full_precision
 from torch import Tensor, nn
 
 from ...core.errors import MedlitError
+from .denoiser import Denoiser, guess_noise, mmd
+from .noise import N_STEPS, noise_scale, posterior, recover, schedule
+from ..contract import Outputs, full_precision
 
 # %% ../../../nbs/methods/cgad/classifier.ipynb #2b0b45de
 class DiffusionClassifier(nn.Module):

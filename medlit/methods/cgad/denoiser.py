@@ -8,8 +8,9 @@ __all__ = ['Denoiser', 'mmd', 'guess_noise']
 # %% ../../../nbs/methods/cgad/denoiser.ipynb #499a0acc
 import torch
 import torch.nn.functional as F
-from .noise import diffuse
 from torch import Tensor, nn
+
+from .noise import diffuse
 
 # %% ../../../nbs/methods/cgad/denoiser.ipynb #ceadc915
 class Denoiser(nn.Module):

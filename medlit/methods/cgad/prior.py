@@ -43,7 +43,7 @@ class HPCM(nn.Module):
             merged = merge(torch.cat([merged, level], dim=1))
         return merged
 
-
+# %% ../../../nbs/methods/cgad/prior.ipynb #d1b9b1b9
 class IDCR(nn.Module):
     "A residual stack of growing dilations at one resolution: (B, channels, h, w) -> (B, width, h, w)."
 
@@ -83,7 +83,7 @@ def fuse_priors(whole: Tensor, local: Tensor) -> Tensor:
     "The log of the mean of two softmaxes."
     return ((whole.softmax(1) + local.softmax(1)) / 2).clamp(min=1e-30).log()
 
-
+# %% ../../../nbs/methods/cgad/prior.ipynb #5f54be7a
 class Prior(Method):
     "CGAD-Net's prior network, which is also a classifier by itself."
 

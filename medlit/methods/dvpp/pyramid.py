@@ -11,10 +11,10 @@ from functools import cache, reduce
 from typing import Literal
 
 import torch
-from ..contract import full_precision
 from torch import Tensor, nn
 
 from ...core.errors import MedlitError
+from ..contract import full_precision
 
 # %% ../../../nbs/methods/dvpp/pyramid.ipynb #9369c0b9
 Level = int | Sequence[int]

@@ -11,10 +11,10 @@ from math import prod
 
 import torch
 import torch.nn.functional as F
-from .pyramid import DVPP
 from torch import Tensor, nn
 
 from ...core.errors import MedlitError
+from .pyramid import DVPP
 
 # %% ../../../nbs/methods/dvpp/rivals.ipynb #d1e384ae
 class MaxPool(nn.Module):
@@ -53,7 +53,7 @@ class LIP(nn.Module):
         importance = F.layer_norm(self.importance(table).float(), table.shape[2:])
         return weighted_mean(table, 12 * (self.gain * importance + self.shift).sigmoid())
 
-
+# %% ../../../nbs/methods/dvpp/rivals.ipynb #76b1cd7d
 class UPool(nn.Module):
     "Universal pooling over the whole map."
 

@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['TERMS', 'WEIGHTINGS', 'uncertainty_loss', 'consistency_loss', 'confidence_loss', 'diversity_loss', 'ugpl_terms']
 
-# %% ../../../nbs/methods/ugpl/loss.ipynb #898522e2
+# %% ../../../nbs/methods/ugpl/loss.ipynb #331ed3e9
 from collections.abc import Callable
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 

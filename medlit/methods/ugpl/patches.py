@@ -11,11 +11,11 @@ from typing import Literal, get_args
 
 import torch
 import torch.nn.functional as F
-from ..contract import full_precision
-from .evidence import normalise
 from torch import Tensor, nn
 
 from ...core.errors import MedlitError
+from ..contract import full_precision
+from .evidence import normalise
 
 # %% ../../../nbs/methods/ugpl/patches.ipynb #550ea3b7
 def _window_weights(cells: int, pixels: int, size: int, device: torch.device) -> Tensor:
