@@ -87,7 +87,8 @@ def lesion_hits(runs: Runs, data: str | Path) -> pd.DataFrame:
         centres = truth.loc[t.cases.index, ["centre_x", "centre_y"]].to_numpy()
         ill, blank = ~np.isnan(centres[:, 0]), torch.zeros(len(centres), 1, t.model.input_size, t.model.input_size)
         torch.manual_seed(0)
-        blind = PatchExtractor(t.model.extractor.size, t.model.extractor.count, "random")
+        options = t.classifier.card["settings"]["options"]
+        blind = PatchExtractor(options["patch_size"], options["patches"], "random")
         chance = np.mean([hit_rate(blind(blank, blank)[1].numpy()[ill], centres[ill]) for _ in range(20)])
         rows.append(
             key | {"lesions": ill.sum(), "hits": hit_rate(t.outputs()["boxes"][ill], centres[ill]), "random": chance}
@@ -98,10 +99,11 @@ def lesion_hits(runs: Runs, data: str | Path) -> pd.DataFrame:
 def early_exit(runs: Runs, data: str | Path) -> pd.DataFrame:
     "Accuracy and time with the exit on and off, for the runs that have one."
     rows = []
-    for key, t in [(key, t) for key, t in _each(runs, data, "early_exit") if t.model.early_exit]:
-        for t.model.early_exit in (False, True) * 3:
+    for key, t in _each(runs, data, "early_exit"):
+        ugpl = getattr(t.model, "prior", t.model)
+        for ugpl.early_exit in (False, True) * 3 * ugpl.early_exit:
             start, outputs = time.perf_counter(), t.outputs()
-            found = {"exit": t.model.early_exit, "ms_per_image": 1000 * (time.perf_counter() - start) / len(t.y)}
+            found = {"exit": ugpl.early_exit, "ms_per_image": 1000 * (time.perf_counter() - start) / len(t.y)}
             found |= {
                 "exited": (~outputs["boxes"].any((1, 2))).mean(),
                 "accuracy": (outputs["logits"].argmax(1) == t.y).mean(),
