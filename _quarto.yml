@@ -9,6 +9,8 @@ format:
     css: styles.css
     toc: true
     code-overflow: scroll
+    grid:
+      body-width: 980px
     html-math-method:
       method: katex
       url: /katex/

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Page']
 
-# %% ../../nbs/core/site.ipynb #e47bdffa
+# %% ../../nbs/core/site.ipynb #b43f5aee
+import ast
 from typing import Any
 
 from execnb.shell import CaptureShell
@@ -26,5 +27,5 @@ class Page(Processor):
             if self.shell.exc:
                 raise RuntimeError(f"This cell failed:\n{cell.source}") from self.shell.exc
             cell.source = f"#| echo: false\n{cell.source}"
-        elif cell.source.startswith(("import ", "from ")):
+        elif (lines := cell.parsed_()) and all(isinstance(line, ast.Import | ast.ImportFrom) for line in lines):
             cell.source = f'#| code-fold: true\n#| code-summary: "imports"\n{cell.source}'

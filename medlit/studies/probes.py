@@ -101,9 +101,10 @@ def early_exit(runs: Runs, data: str | Path) -> pd.DataFrame:
     rows = []
     for key, t in _each(runs, data, "early_exit"):
         ugpl = getattr(t.model, "prior", t.model)
-        for ugpl.early_exit in (False, True) * 3 * ugpl.early_exit:
+        for on in (False, True) * 3 * ugpl.early_exit:
+            ugpl.early_exit = on
             start, outputs = time.perf_counter(), t.outputs()
-            found = {"exit": ugpl.early_exit, "ms_per_image": 1000 * (time.perf_counter() - start) / len(t.y)}
+            found = {"exit": on, "ms_per_image": 1000 * (time.perf_counter() - start) / len(t.y)}
             found |= {
                 "exited": (~outputs["boxes"].any((1, 2))).mean(),
                 "accuracy": (outputs["logits"].argmax(1) == t.y).mean(),
