@@ -111,7 +111,8 @@ def test_two_processes_give_the_gradients_of_one(scans, tiny, tmp_path):
         subprocess.run([*launcher, tmp_path / "step.py", scans, tmp_path / name, settings], check=True, cwd=tmp_path)
     one, two = load_file(tmp_path / "one"), load_file(tmp_path / "two")
     assert sum(gradient.abs().sum() for gradient in one.values()) > 1
-    assert all(torch.allclose(gradient, two[name], atol=1e-4, rtol=1e-3) for name, gradient in one.items())
+    # Rounding can tip a near tie in a max-pool, which moves single entries, so each tensor is judged as a whole.
+    assert all((gradient - two[name]).norm() < 2e-3 * gradient.norm() + 1e-5 for name, gradient in one.items())
 
 
 def test_torchrun_writes_one_whole_run(scans, tmp_path):

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['as_batch', 'LocalNetwork', 'pool_votes', 'Fusion']
 
-# %% ../../../nbs/methods/ugpl/fusion.ipynb #29fb8f4a
+# %% ../../../nbs/methods/ugpl/fusion.ipynb #7003c87c
 from itertools import pairwise
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 # %% ../../../nbs/methods/ugpl/fusion.ipynb #9af2e479
@@ -35,7 +36,9 @@ class LocalNetwork(nn.Module):
 
     def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         features = self.encoder(as_batch(patches)).mean((2, 3)).unflatten(0, (-1, patches.shape[1]))
-        return self.vote(features).float(), self.confidence(features)[..., 0].float().sigmoid()
+        score = self.confidence(features)[..., 0].float()
+        confidence = (-F.softplus(-score)).exp()  # the sigmoid, in a form that ONNX Runtime keeps exact near zero
+        return self.vote(features).float(), confidence
 
 # %% ../../../nbs/methods/ugpl/fusion.ipynb #c414bde2
 def pool_votes(votes: Tensor, confidence: Tensor) -> Tensor:
