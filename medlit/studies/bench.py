@@ -70,7 +70,7 @@ def _ours(root: Path, file: Path, seed: int, epochs: int) -> dict[str, Any]:
     return {"contender": "medlit", "epochs": epochs} | cost | aucs | speeds
 
 # %% ../../nbs/studies/bench.ipynb #e94079dd
-def race(data: str, seeds: int, ladder: tuple[int, ...], max_train: int | None = None) -> pd.DataFrame:
+def race(data: str, seeds: int, ladder: tuple[int, ...], max_train: int | None = None) -> Iterator[pd.DataFrame]:
     "Time to a finished model, and its AUC, for both peers and for medlit at each number of epochs in `ladder`."
     if not find_spec("monai"):
         raise MedlitError('MONAI is not installed. In the checkout, run: pip install ".[bench]"')
@@ -85,7 +85,7 @@ def race(data: str, seeds: int, ladder: tuple[int, ...], max_train: int | None =
             for contender in contenders + [partial(_peer, name, table, theirs, seed) for name in ("fastai", "MONAI")]:
                 rows.append({"data": data, "seed": seed} | contender())
                 print(rows[-1], flush=True)
-    return pd.DataFrame(rows)
+            yield pd.DataFrame(rows)
 
 # %% ../../nbs/studies/bench.ipynb #cbfb3cb5
 def _both_interfaces(scans: Path, out: Path, method: str) -> Iterator[dict[str, Any]]:
@@ -114,7 +114,7 @@ def interfaces() -> pd.DataFrame:
         }
     ]
     with TemporaryDirectory() as folder:
-        for dims, n in [(2, 30), (2, 600), (3, 30), (3, 150)]:
+        for dims, n in [(2, 30), (2, 600), (3, 30), (3, 90)]:
             scans = write_phantoms(Path(folder) / f"{dims}d-{n}", n, 96 if dims == 2 else 32, seed=1, dims=dims)
             for method in [name for name, entry in METHODS.items() if dims == 2 or entry.parts[-1].has_3d_form]:
                 out = Path(folder) / f"{method}-{dims}d-{n}"
@@ -138,7 +138,7 @@ def scale() -> pd.DataFrame:
     return pd.DataFrame([*rows, {"job": "a training step on two volumes of OASIS size"} | step])
 
 
-BENCHMARKS: dict[str, Callable[[], pd.DataFrame]] = {
+BENCHMARKS: dict[str, Callable[[], pd.DataFrame | Iterator[pd.DataFrame]]] = {
     "peers_ct": partial(race, "covid_ct", 3, (1, 2, 3, 4)),
     "peers_skin": partial(race, "ham10000", 1, (2, 4, 6), max_train=2000),
     **{benchmark.__name__: benchmark for benchmark in (throughput, pieces, exports, interfaces, scale)},
@@ -153,12 +153,10 @@ def bench(*names: str, out: str | Path = "data/results") -> None:
     problems = []
     for name in names or BENCHMARKS:
         try:
-            started_at, table = commit(), BENCHMARKS[name]().round(4)
+            origin, found = {"commit": commit(), "hardware": hardware(training_device())}, BENCHMARKS[name]()
+            for table in [found] if isinstance(found, pd.DataFrame) else found:
+                print(table.round(4).to_string(index=False), flush=True)
+                write_csv(Path(out) / f"bench_{name}.csv", table.round(4).assign(**origin))
         except MedlitError as error:
             problems.append(f"{name}: {error}")
-            continue
-        print(table.to_string(index=False), flush=True)
-        write_csv(
-            Path(out) / f"bench_{name}.csv", table.assign(commit=started_at, hardware=hardware(training_device()))
-        )
     raise_problems("Some benchmarks could not run", problems)

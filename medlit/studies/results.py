@@ -86,10 +86,13 @@ def provenance(table: pd.DataFrame, command: str) -> str:
     return f"From `{command}` at commit {table.commit.iloc[0]}, on {table.hardware.iloc[0]}."
 
 
+def _seeds(n: int) -> str:
+    return "one seed, so training noise is not measured" if n == 1 else f"means of {n} seeds"
+
+
 def _small_print(name: str, table: pd.DataFrame) -> str:
     first, differs = table.iloc[0], definitions()[name].get("differs", "")
-    seeds = "One seed, so training noise is not measured" if first.seeds == 1 else f"Means of {first.seeds} seeds"
-    scale = f"`{first.data}`: {first.n_train:,} training images, {first['size']} px, {first.epochs} epochs. {seeds}."
+    scale = f"`{first.data}`: {first.n_train:,} training images, {first['size']} px, {first.epochs} epochs, {_seeds(first.seeds)}."
     return f"<small>{scale} {differs} {provenance(table, f'medlit study {name}')}</small>"
 
 # %% ../../nbs/studies/results.ipynb #314c1c85
@@ -152,5 +155,5 @@ def race_result(table: pd.DataFrame) -> pd.DataFrame:
 def against_peers(name: str) -> Markdown:
     "The result of a race, with how it was run."
     table = results(f"bench_{name}")
-    how = f"`{table.data.iloc[0]}`, means of {table.seed.nunique()} seeds. {provenance(table, f'medlit bench {name}')}"
+    how = f"`{table.data.iloc[0]}`, {_seeds(table.seed.nunique())}. {provenance(table, f'medlit bench {name}')}"
     return as_markdown(race_result(table), f"<small>{how}</small>")

@@ -5,13 +5,12 @@
 # %% auto #0
 __all__ = ['learning_rates', 'accuracy', 'make_learner', 'learner']
 
-# %% ../../nbs/training/learner.ipynb #a12e0390
+# %% ../../nbs/training/learner.ipynb #48a08f61
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from fastai.callback.fp16 import MixedPrecision
 from fastai.callback.schedule import SchedCos, combined_cos
