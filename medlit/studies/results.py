@@ -92,8 +92,8 @@ def _seeds(n: int) -> str:
 
 def _small_print(name: str, table: pd.DataFrame) -> str:
     first, differs = table.iloc[0], definitions()[name].get("differs", "")
-    scale = f"`{first.data}`: {first.n_train:,} training images, {first['size']} px, {first.epochs} epochs, {_seeds(first.seeds)}."
-    return f"<small>{scale} {differs} {provenance(table, f'medlit study {name}')}</small>"
+    scale = f"`{first.data}`: {first.n_train:,} training images, {first['size']} px, {first.epochs} epochs"
+    return f"<small>{scale}, {_seeds(first.seeds)}. {differs} {provenance(table, f'medlit study {name}')}</small>"
 
 # %% ../../nbs/studies/results.ipynb #314c1c85
 def ablation(
