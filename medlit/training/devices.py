@@ -104,7 +104,7 @@ def share_statistics(model: nn.Module, device: torch.device) -> None:
         if type(layer) in (nn.BatchNorm2d, nn.BatchNorm3d):
             layer.__class__ = SharedBatchNorm
         elif type(layer) is BatchNormAct2d:
-            layer.__class__ = _SharedBatchNormAct
+            layer.__class__ = _SharedBatchNormAct  # type: ignore[assignment]
 
 
 class DataParallel(Callback):
