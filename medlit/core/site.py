@@ -22,6 +22,8 @@ class Page(Processor):
     def cell(self, cell: Any) -> None:
         if cell.cell_type != "code" or not cell.get("source"):
             return
+        for data in [output["data"] for output in cell.get("outputs", []) if "text/html" in output.get("data", {})]:
+            data["text/markdown"] = "```{=html}\n" + "".join(data.pop("text/html")) + "\n```"
         if "exec_doc" in cell.directives_:
             self.shell.cell(cell)
             if self.shell.exc:

@@ -107,7 +107,7 @@ def ablation(
     table, spec = results(name, data), definitions()[name]
     table = table[table.method.isin(rows)] if rows else table
     cells = side_by_side(table, metrics)
-    if paper := {row: text for row, text in spec.get("paper", {}).get(data, {}).items() if row in cells.index}:
+    if paper := {row: text for row, text in spec.get("paper", {}).get(data, {}).items() if row in cells.index and by}:
         cells["the paper's"] = pd.Series(paper)
     small = _small_print(name, table)
     return as_markdown(cells, f"{in_words(table, by)}\n\n{small}" if by and table.baseline.notna().any() else small)
