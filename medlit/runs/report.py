@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['METRIC_NAMES', 'verdict', 'report']
 
-# %% ../../nbs/runs/report.ipynb #b1f19aa4
+# %% ../../nbs/runs/report.ipynb #9fa56650
 import json
+import shlex
 from typing import Any
 
 import numpy as np
@@ -140,7 +141,7 @@ def report(
     patients = {f"{metrics['patients']['n']} patients": metrics["patients"]} if metrics["patients"] else {}
     return render(
         _PAGE,
-        f"{card['method']} on {card['backbone']}",
+        f"{card['method']} on {card['backbone']}, trained on {shlex.split(card['command'])[2]}",
         m=metrics,
         card=card,
         verdict=verdict(metrics),
