@@ -42,10 +42,17 @@ def _create(name: str, size: int, dims: int, pretrained: bool) -> nn.Module:
 # %% ../../nbs/methods/backbones.ipynb #fe216204
 class _Conv3d(nn.Conv3d):
     def forward(self, x: Tensor) -> Tensor:
-        if x.shape[2] > 2 or x.is_cuda:
+        if x.shape[2] > 2 or x.is_cuda or torch.compiler.is_exporting():
             return super().forward(x)
-        with torch.autocast("cpu", enabled=False):  # PyTorch 2.14's bfloat16 gradients are wrong on so thin a map
-            return super().forward(x.float())
+        k, stride, padding, dilation = self.kernel_size[0], self.stride[0], int(self.padding[0]), self.dilation[0]
+        places = F.pad(torch.arange(1, x[0, 0].numel() + 1).view(x.shape[2:]), [padding] * 6)  # 0 is the padding
+        for axis in range(3):
+            places = places.unfold(axis, dilation * (k - 1) + 1, stride)[..., ::dilation]
+        windows = F.pad(x.flatten(2).mT, [0, 0, 1, 0]).index_select(1, places.flatten())
+        windows = windows.view(-1, k**3, self.groups, self.weight.shape[1]).movedim(2, 0).flatten(2)
+        kernels = self.weight.movedim(1, -1).reshape(self.groups, -1, windows.shape[2])
+        y = (kernels @ windows.mT).flatten(0, 1).T.contiguous()
+        return (y if self.bias is None else y + self.bias).view(len(x), *places.shape[:3], -1).movedim(-1, 1)
 
 
 def _inflate_conv(flat: nn.Conv2d) -> nn.Conv3d:
@@ -55,7 +62,7 @@ def _inflate_conv(flat: nn.Conv2d) -> nn.Conv3d:
     deep.bias = flat.bias
     return deep
 
-
+# %% ../../nbs/methods/backbones.ipynb #02b93f30
 def inflate(module: nn.Module) -> nn.Module:
     "The 3D form of a 2D convolutional network."
     if isinstance(module, nn.Conv2d):

@@ -25,7 +25,7 @@ from ..evaluation.safeguards import Safeguards
 from ..imaging.preprocessing import Preprocessing
 
 # %% ../../nbs/runs/classifier.ipynb #ee4dd7d7
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Arrays = dict[str, np.ndarray]
 
 
@@ -71,6 +71,8 @@ def outputs_on(network: Callable[[np.ndarray], Arrays], images: Images, rows: np
 def _checked_card(card: dict[str, Any], path: Path) -> dict[str, Any]:
     if card["format_version"] > FORMAT_VERSION:
         raise MedlitError(f"{path} has format version {card['format_version']}, from a later medlit. Upgrade medlit.")
+    if card["format_version"] == 1:
+        card["settings"]["zoom_test"] = 0.0
     return card
 
 

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['SAFEGUARDS', 'Network', 'load_network']
 
-# %% ../../nbs/runs/network.ipynb #53fe3155
+# %% ../../nbs/runs/network.ipynb #b99fcdc6
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -23,17 +24,24 @@ from ..methods.registry import build_model
 class Network(nn.Module):
     "uint8 pixels (B, C, *size) -> the method's outputs."
 
-    def __init__(self, model: Method, flip_test: bool):
+    def __init__(self, model: Method, flip_test: bool = False, zoom_test: float = 0.0):
         super().__init__()
-        self.model, self.flip_test = model, flip_test
+        self.model, self.flip_test, self.zoom_test = model, flip_test, zoom_test
         self.eval()
+
+    def second_view(self, images: Tensor) -> Tensor:
+        sides = images.shape[2:]
+        if edge := int(sides[0] * self.zoom_test / 2):
+            middle = images[(..., *[slice(edge, -edge)] * len(sides))]
+            images = F.interpolate(middle, sides, mode="bilinear" if len(sides) == 2 else "trilinear")
+        return images.flip(-1) if self.flip_test else images
 
     def forward(self, pixels: Tensor) -> Outputs:
         images = pixels.float() / 255
         outputs = self.model(images)
-        if self.flip_test:
-            mirrored = self.model(images.flip(-1))
-            outputs |= {name: (outputs[name] + mirrored[name]) / 2 for name in outputs if name.startswith("logits")}
+        if self.flip_test or self.zoom_test:
+            second = self.model(self.second_view(images))
+            outputs |= {name: (outputs[name] + second[name]) / 2 for name in outputs if name.startswith("logits")}
         return outputs
 
     def answer(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
@@ -60,4 +68,4 @@ def load_network(path: Path, card: dict[str, Any]) -> tuple[Network, dict[str, n
         raise MedlitError(f"{path} does not hold the model that model.json describes.") from error
     layout = torch.channels_last if dims == 2 else torch.channels_last_3d
     model.to("cuda" if torch.cuda.is_available() else "cpu", memory_format=layout)  # type: ignore[call-overload]
-    return Network(model, settings["flip_test"]), arrays
+    return Network(model, settings["flip_test"], settings["zoom_test"]), arrays

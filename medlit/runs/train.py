@@ -32,14 +32,14 @@ from ..training.job import Job, prepare
 def _fit_classifier(job: Job, card: dict[str, Any]) -> tuple[Classifier, dict[str, np.ndarray], dict[str, Any]]:
     "The classifier with its safeguards, their arrays, and its validation scores."
     settings, valid, labels = job.settings, job.rows("val"), job.labels
-    network = Network(job.model, settings.flip_test)
+    network = Network(job.model, settings.flip_test, settings.zoom_test)
     outputs = outputs_on(network.answer, job.images, valid)
     if job.model.tune({name: torch.from_numpy(value).to(job.device) for name, value in outputs.items()}):
         outputs = outputs_on(network.answer, job.images, valid)
     sample = np.sort(np.random.default_rng(0).permutation(job.rows("train"))[:512])
     quick = settings.precision == "auto" and has_bfloat16(job.device)
     with torch.autocast(job.device.type, torch.bfloat16, enabled=quick):
-        familiar = outputs_on(Network(job.model, flip_test=False).answer, job.images, sample)["features"]
+        familiar = outputs_on(Network(job.model).answer, job.images, sample)["features"]
     targets = {name: getattr(settings, name) for name in ("calibrate", "coverage", "per_class", "max_error")}
     groups = job.split.table.cluster.to_numpy()[valid]
     safeguards = Safeguards.fit(

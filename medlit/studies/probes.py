@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['Runs', 'PROBES', 'Tested', 'tested', 'hit_rate', 'lesion_hits', 'early_exit', 'sampling_steps', 'reverse_tsne',
-           'curves', 'dual_views', 'pooling_tsne', 'unfamiliar_brains']
+           'curves', 'dual_views', 'pooling_tsne', 'unfamiliar_brains', 'views']
 
-# %% ../../nbs/studies/probes.ipynb #7507e91b
+# %% ../../nbs/studies/probes.ipynb #11a21840
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -20,11 +20,14 @@ from matplotlib.figure import Figure
 
 from ..datasets.cache import Images, decode
 from ..datasets.cases import find_cases
+from ..evaluation.calibration import fit_temperature, softmax
+from ..evaluation.metrics import scores
 from ..evaluation.plots import scatter_panels, show_images, tsne
 from ..methods.dvpp.pyramid import channel_pool, spatial_pool
 from ..methods.ugpl.patches import PatchExtractor
 from ..runs.classifier import Arrays, Classifier, load, outputs_on
 from ..runs.folder import Run
+from ..runs.network import Network
 
 # %% ../../nbs/studies/probes.ipynb #92936d61
 Runs = dict[str, list[Run]]
@@ -59,9 +62,10 @@ class Tested:
         return torch.from_numpy(outputs_on(backbone, self.images, np.arange(len(self.images)))["maps"])
 
 # %% ../../nbs/studies/probes.ipynb #6443c8fe
-def tested(run: Run, data: str | Path, limit: int | None = None) -> Tested:
-    "Open `run` on the CPU with its test images, or with an even sample of about `limit` of them."
-    classifier, cases = load(run.path), find_cases(data).table.set_index("file").loc[run.predictions.file]
+def tested(run: Run, data: str | Path, limit: int | None = None, part: str = "test") -> Tested:
+    "Open `run` on the CPU with the images of `part`, or with an even sample of about `limit` of them."
+    classifier, files = load(run.path), run.split.query("split == @part").file
+    cases = find_cases(data).table.set_index("file").loc[files]
     cases = cases.iloc[:: max(1, len(cases) // (limit or len(cases)))]
     classifier.model.cpu()
     return Tested(classifier, cases, decode(list(cases.source), classifier.preprocessing))
@@ -114,8 +118,7 @@ def early_exit(runs: Runs, data: str | Path) -> pd.DataFrame:
 
 # %% ../../nbs/studies/probes.ipynb #b0ebaa01
 def _code_and_prior(t: Tested) -> tuple[torch.Tensor, torch.Tensor]:
-    t.classifier.model.flip_test = False
-    outputs = t.outputs()
+    outputs = outputs_on(Network(t.model).answer, t.images, np.arange(len(t.images)))
     return torch.from_numpy(outputs["code"]), torch.from_numpy(outputs["logits_prior"]).exp()
 
 
@@ -175,7 +178,7 @@ def pooling_tsne(runs: Runs, data: str | Path) -> Figure:
     panels = {row: tsne(t.model.head.pool(t.maps()).numpy()) for row, t in opened.items()}
     return scatter_panels(panels, next(iter(opened.values())).cases.label.to_numpy())
 
-# %% ../../nbs/studies/probes.ipynb #e91b4cdd
+
 def unfamiliar_brains(runs: Runs, data: str | Path) -> pd.DataFrame:
     "The share of `brain_mri`'s test images that each row's first run flags."
     sources, rows = list(find_cases("brain_mri").table.query("split == 'test'").source), []
@@ -184,6 +187,21 @@ def unfamiliar_brains(runs: Runs, data: str | Path) -> pd.DataFrame:
         outputs = outputs_on(classifier.network, decode(sources, classifier.preprocessing), np.arange(len(sources)))
         flagged = classifier.table(sources, outputs).unfamiliar.mean()
         rows.append({"method": row, "brain_mri": flagged, "own_test": run.metrics["unfamiliar"]["rate"]})
+    return pd.DataFrame(rows)
+
+# %% ../../nbs/studies/probes.ipynb #3c1aa9ce
+def views(runs: Runs, data: str | Path) -> pd.DataFrame:
+    "Validation scores of the first row's runs, with each kind of second view."
+    rows = []
+    for run in next(iter(runs.values())):
+        t, zoom = tested(run, data, part="val"), run.card["settings"]["crop"] / 2
+        for view, how in {"none": (False, 0.0), "mirrored": (True, 0.0), "mirrored and enlarged": (True, zoom)}.items():
+            logits = outputs_on(Network(t.model, *how).answer, t.images, np.arange(len(t.y)))["logits"]
+            found = scores(t.y, softmax(logits, fit_temperature(logits, t.y)))
+            rows.append(
+                {"view": view, "seed": run.card["seed"]}
+                | {m: found[m] for m in ("accuracy", "macro_f1", "auc", "brier")}
+            )
     return pd.DataFrame(rows)
 
 
@@ -198,5 +216,6 @@ PROBES: dict[str, Callable[[Runs, str | Path], pd.DataFrame | Figure]] = {
         dual_views,
         pooling_tsne,
         unfamiliar_brains,
+        views,
     )
 }

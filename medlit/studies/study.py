@@ -94,7 +94,7 @@ def run_study(name: str, spec: dict[str, Any], data: str, scale: str, out: Path)
     definition = "d" + hashlib.sha256(json.dumps(measured | {"data": data}).encode()).hexdigest()[:8]
     if (out / f"{stem}.csv").exists() and definition in set(pd.read_csv(out / f"{stem}.csv").definition):
         return
-    scaled = spec.get("cpu", {}) if scale == "cpu" else {"recipe": "paper"}
+    scaled = spec.get("cpu", {}) | spec.get("cpu_on", {}).get(data, {}) if scale == "cpu" else {"recipe": "paper"}
     source, runs = locate_data(data), {}
     for row, changes in spec["rows"].items():
         print(f"{name} on {Path(data).name}: {row}", flush=True)
@@ -117,7 +117,7 @@ def study(*names: str, scale: str = "cpu", out: str | Path = "data/results") -> 
     raise_problems(f"The studies are {', '.join(known)}. There is none called", [n for n in names if n not in known])
     if scale not in ("cpu", "paper"):
         raise MedlitError(f"The scale is cpu or paper, not '{scale}'.")
-    for name in names or [name for name, spec in known.items() if scale == "cpu" or "cpu" in spec]:
+    for name in names or [name for name, spec in known.items() if scale == "cpu" or {"cpu", "cpu_on"} & set(spec)]:
         for data in known[name]["data"]:
             try:
                 run_study(name, known[name], data, scale, Path(out))

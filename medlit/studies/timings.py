@@ -70,7 +70,7 @@ def throughput() -> pd.DataFrame:
     with TemporaryDirectory() as folder:
         for name, settings in cases.items():
             learn = _learner(Path(folder), 4000 if gpu else 140, **settings)
-            batches, network = learn.dls.train, Network(learn.model, flip_test=False)
+            batches, network = learn.dls.train, Network(learn.model)
             pixels = batches.images.take(np.arange(16))
             seconds = in_turns({"train": partial(_epoch, learn), "predict": partial(_answer, network, pixels)}, 2)
             speeds = {

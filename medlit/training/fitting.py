@@ -38,15 +38,18 @@ class History(Callback):
 
     order = 60
 
-    def __init__(self, monitor: str, verbose: bool):
+    def __init__(self, monitor: str, patience: int | None, verbose: bool):
         super().__init__()
         self.monitor, self.verbose = monitor, verbose
+        self.prefers_later = monitor == "calibrated_loss" and not patience
         self.rows: list[dict[str, Any]] = []
         self.best: dict[str, Tensor] = {}
 
     @property
     def best_epoch(self) -> int:
-        return min(self.rows, key=lambda row: row[self.monitor])["epoch"]
+        lowest = min(self.rows, key=lambda row: row[self.monitor])
+        close = [row for row in self.rows if row[self.monitor] < lowest[self.monitor] + row.get("noise", 0)]
+        return (close[-1] if close and self.prefers_later else lowest)["epoch"]
 
     def before_train(self) -> None:
         self.started, self.batches = time.perf_counter(), []  # type: float, list
@@ -75,9 +78,9 @@ class History(Callback):
         if not np.isfinite(logits).all():
             raise MedlitError(f"The model's answers stopped being finite in epoch {self.epoch + 1}. Try a smaller lr.")
         probs = softmax(logits, fit_temperature(logits, y))
-        found = scores(y, probs)
+        found, surprise = scores(y, probs), -np.log(probs[np.arange(len(y)), y].clip(1e-12))
         self.row["valid_loss"] = float(losses.sum() / len(y))
-        self.row["calibrated_loss"] = float(-np.log(probs[np.arange(len(y)), y].clip(1e-12)).mean())
+        self.row |= {"calibrated_loss": float(surprise.mean()), "noise": float(surprise.std() / len(y) ** 0.5)}
         self.rows.append(self.row | {"accuracy": found["accuracy"], "auc": found["auc"]})
         if self.best_epoch == self.epoch + 1:
             self.best = {name: value.clone() for name, value in self.model.state_dict().items()}
@@ -167,7 +170,7 @@ def fit(job: Job, checkpoint: Path | None = None, verbose: bool = True) -> tuple
     "Train `job.model`, from `checkpoint` if it exists, and keep the best epoch. Return the history and that epoch."
     settings, learn = job.settings, make_learner(job)
     first = learn.dls.train.rank == 0
-    history = History(settings.monitor, verbose and first)
+    history = History(settings.monitor, settings.patience, verbose and first)
     average = [AverageWeights(job.model, settings.average)] if settings.average else []
     saver = Checkpoint(checkpoint, job, history, average[0].kept if average else {}, first)
     learn.remove_cbs([cb for cb in learn.cbs if cb.name in ("recorder", "progress")]).create_opt()

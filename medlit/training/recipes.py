@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['Count', 'Amount', 'Share', 'Target', 'Seed', 'Settings', 'fast_recipe', 'resolve']
 
-# %% ../../nbs/training/recipes.ipynb #348bdccb
-from dataclasses import dataclass, field, fields
+# %% ../../nbs/training/recipes.ipynb #8951ec94
+from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -57,7 +57,8 @@ class Settings:
     crop: Share = 0.3
     shift: Share = 0.015
     jitter: Share = 0.2
-    flip_test: bool = False  # average each prediction with that of the mirrored image
+    flip_test: bool = False  # average each prediction with that of a second, mirrored view
+    zoom_test: Share = 0  # the share of its side that is cropped from that view
     # data
     window: str | None = None
     keep_leaks: bool = False
@@ -110,4 +111,7 @@ def resolve(given: dict[str, Any], n_train: int, dims: int, side: int, on_gpu: b
     kinds = {setting.name: setting.type for setting in fields(Settings) if setting.name != "options"}
     options = method_options(method, {name: value for name, value in values.items() if name not in kinds})
     settings = {name: checked(name, value, kinds[name]) for name, value in values.items() if name in kinds}
-    return Settings(**settings, options=options)
+    chosen = Settings(**settings, options=options)
+    if chosen.recipe == "fast" and dims == 2:  # the second view is a typical training view
+        return replace(chosen, **{"flip_test": chosen.flips > 0, "zoom_test": chosen.crop / 2} | settings)
+    return chosen
