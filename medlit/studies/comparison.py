@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['compare_runs', 'Comparison', 'compare']
 
-# %% ../../nbs/studies/comparison.ipynb #77efca08
+# %% ../../nbs/studies/comparison.ipynb #cafccc3e
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -24,7 +24,7 @@ from ..evaluation.plots import forest
 from ..methods.registry import METHODS, check_dims, method_options
 from ..runs.folder import Run, check_free
 from ..runs.train import train
-from .results import in_words, side_by_side
+from .results import in_words, side_by_side, tidy
 from ..training.recipes import Settings
 
 # %% ../../nbs/studies/comparison.ipynb #a50d5c87
@@ -44,10 +44,9 @@ def compare_runs(runs: dict[str, list[Run]]) -> pd.DataFrame:
         (True, ("accuracy", "balanced_accuracy", "macro_f1", "auc", "ece", "brier")),
         (False, ("ece", "brier")),
     ):
-        means, gaps = compare_predictions(
-            {name: [_fold(run, calibrated) for run in own] for name, own in runs.items()}, metrics
+        table = tidy(
+            *compare_predictions({name: [_fold(run, calibrated) for run in own] for name, own in runs.items()}, metrics)
         )
-        table = means.merge(gaps, "left", ["method", "metric"], suffixes=("", "_difference"))
         tables.append(table if calibrated else table.assign(metric=table.metric + "_uncalibrated"))
     costs = {name: pd.DataFrame([run.metrics["training"] for run in own]) for name, own in runs.items()}
     table = pd.concat(tables, ignore_index=True)

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['Runs', 'PROBES', 'Tested', 'tested', 'hit_rate', 'lesion_hits', 'early_exit', 'sampling_steps', 'reverse_tsne',
-           'curves', 'dual_views', 'pooling_tsne', 'unfamiliar_brains', 'views']
+           'curves', 'dual_views', 'pooling_tsne', 'unfamiliar_brains', 'parts', 'views']
 
-# %% ../../nbs/studies/probes.ipynb #11a21840
+# %% ../../nbs/studies/probes.ipynb #29016aee
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ from matplotlib.figure import Figure
 from ..datasets.cache import Images, decode
 from ..datasets.cases import find_cases
 from ..evaluation.calibration import fit_temperature, softmax
+from ..evaluation.differences import Fold, compare_predictions
 from ..evaluation.metrics import scores
 from ..evaluation.plots import scatter_panels, show_images, tsne
 from ..methods.dvpp.pyramid import channel_pool, spatial_pool
@@ -28,6 +29,7 @@ from ..methods.ugpl.patches import PatchExtractor
 from ..runs.classifier import Arrays, Classifier, load, outputs_on
 from ..runs.folder import Run
 from ..runs.network import Network
+from .results import tidy
 
 # %% ../../nbs/studies/probes.ipynb #92936d61
 Runs = dict[str, list[Run]]
@@ -189,6 +191,19 @@ def unfamiliar_brains(runs: Runs, data: str | Path) -> pd.DataFrame:
         rows.append({"method": row, "brain_mri": flagged, "own_test": run.metrics["unfamiliar"]["rate"]})
     return pd.DataFrame(rows)
 
+# %% ../../nbs/studies/probes.ipynb #dd6bfffe
+def parts(runs: Runs, data: str | Path) -> pd.DataFrame:
+    "For the first row whose method has parts: each part's scores, and their difference from the `whole` answer's."
+    own = next(own for own in runs.values() if own[0].metrics["parts"])
+    names = {"whole": "logits"} | {part: f"logits_{part}" for part in own[0].metrics["parts"] if part != "fused"}
+    folds: dict[str, list[Fold]] = {name: [] for name in names}
+    for run in own:
+        t, clusters = tested(run, data), run.predictions.cluster.to_numpy(int)
+        outputs = t.outputs()
+        for name, key in names.items():
+            folds[name].append(Fold(t.cases.index.to_numpy(str), t.y, softmax(outputs[key]), clusters))
+    return tidy(*compare_predictions(folds, ("accuracy", "macro_f1", "auc")))
+
 # %% ../../nbs/studies/probes.ipynb #3c1aa9ce
 def views(runs: Runs, data: str | Path) -> pd.DataFrame:
     "Validation scores of the first row's runs, with each kind of second view."
@@ -216,6 +231,7 @@ PROBES: dict[str, Callable[[Runs, str | Path], pd.DataFrame | Figure]] = {
         dual_views,
         pooling_tsne,
         unfamiliar_brains,
+        parts,
         views,
     )
 }
