@@ -30,7 +30,7 @@ website:
       - section: Tutorials
         contents: [tutorials/your_data.ipynb, tutorials/one_piece.ipynb, tutorials/new_method.ipynb]
       - section: Findings
-        contents: [findings/methods.ipynb, findings/recipe.ipynb, findings/benchmarks.ipynb]
+        contents: [findings/claims.ipynb, findings/methods.ipynb, findings/leaks.ipynb, findings/recipe.ipynb, findings/benchmarks.ipynb]
       - section: Common ground
         contents: [methods/backbones.ipynb, methods/contract.ipynb, methods/pooled.ipynb, methods/registry.ipynb]
       - section: DVPP
@@ -118,6 +118,7 @@ website:
           - studies/study.ipynb
           - studies/probes.ipynb
           - studies/results.ipynb
+          - studies/claims.ipynb
           - studies/bench.ipynb
           - studies/peers.ipynb
           - studies/timings.ipynb

@@ -1,6 +1,6 @@
 """A run saved by any release still opens, and gives the answers that it gave then.
 
-Each file in format1/ holds one method's model.json, the names and shapes in its model.safetensors, and its answers on
+Each file in format*/ holds one method's model.json, the names and shapes in its model.safetensors, and its answers on
 some patterns. The tensors themselves are made from their names, to keep the files small.
 """
 
@@ -15,7 +15,7 @@ from safetensors.numpy import save_file
 
 import medlit
 
-FILES = sorted((Path(__file__).parent / "format1").glob("*.json"))
+FILES = sorted(Path(__file__).parent.glob("format*/*.json"))
 
 
 def tensor(name, shape, dtype):
@@ -35,7 +35,17 @@ def answers(saved, folder):
     return medlit.predict(folder, folder).filter(regex="^p_").to_numpy()
 
 
-@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}-{file.stem}")
 def test_a_released_run_gives_its_old_answers(file, tmp_path):
     saved = json.loads(file.read_text())
     assert np.allclose(answers(saved, tmp_path), saved["answers"], atol=1e-4)
+
+
+def test_a_format_1_run_is_not_mixed_with_runs_that_predict_from_two_views(scans, tiny, tmp_path):
+    one_view = tiny | {"flip_test": False, "zoom_test": 0}
+    card = medlit.train(scans, tmp_path, **one_view).card | {"format_version": 1}
+    del card["settings"]["zoom_test"]
+    (tmp_path / "model.json").write_text(json.dumps(card))
+    with pytest.raises(medlit.MedlitError, match="zoom_test was 0.0, and is now 0.15"):
+        medlit.train(scans, tmp_path, resume=True, flip_test=False, **tiny)
+    assert medlit.train(scans, tmp_path, resume=True, **one_view).card["format_version"] == 1

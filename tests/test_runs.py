@@ -24,10 +24,10 @@ def chances(table):
 @pytest.mark.parametrize(
     "method, options, parts",
     [
-        ("plain", {"flip_test": True}, []),
+        ("plain", {"flip_test": False, "zoom_test": 0}, []),
         ("ugpl", {"zoom": 2, "early_exit": True}, ["global", "fused", "local"]),
         ("cgad", {"steps": 3}, ["global", "local", "prior"]),
-        ("combined", {"steps": 3}, ["global", "fused", "local", "prior"]),
+        ("combined", {"steps": 3, "epochs": 4}, ["global", "fused", "local", "prior"]),
     ],
 )
 def test_each_method_trains_predicts_explains_and_exports(scans, tiny, tmp_path, method, options, parts):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Fold', 'compare_predictions', 'verdict']
 
-# %% ../../nbs/evaluation/differences.ipynb #15e2112b
+# %% ../../nbs/evaluation/differences.ipynb #0903adf9
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ import pandas as pd
 
 from ..core.errors import MedlitError, raise_problems
 from .intervals import SCALES, bootstrap, effective_size, interval, least_cases, resampled_variance
-from .metrics import LOWER_IS_BETTER, weighted_scores
+from .metrics import LOWER_IS_BETTER, metric_name, weighted_scores
 
 # %% ../../nbs/evaluation/differences.ipynb #507863d3
 class Fold(NamedTuple):
@@ -75,11 +75,11 @@ def _variance(resampled: np.ndarray, between: list[np.ndarray], cases: float) ->
 _NO_DIFFERENCE = "no measurable difference"
 
 
-def _difference(ours: np.ndarray, theirs: np.ndarray, groups: np.ndarray, one_test_set: bool, m: int) -> list[float]:
+def _difference(ours: np.ndarray, theirs: np.ndarray, groups: np.ndarray, apart: bool, m: int) -> list[float]:
     from scipy.special import stdtrit
 
     gaps = ours - theirs
-    between = [ours[0], theirs[0]] if one_test_set else [gaps[0]]
+    between = [ours[0], theirs[0]] if apart else [gaps[0]]
     variance, freedom = _variance(gaps.mean(axis=1), between, effective_size(groups))
     reach = stdtrit(freedom, 1 - 0.025 / m) * np.maximum(np.sqrt(variance), 1 / len(np.unique(groups)))
     return [gaps[0].mean(), gaps[0].mean() - reach, gaps[0].mean() + reach]
@@ -89,11 +89,12 @@ def compare_predictions(
     results: dict[str, list[Fold]],
     metrics: Sequence[str] = ("accuracy", "balanced_accuracy", "macro_f1", "auc", "ece", "brier"),
     seed: int = 0,
+    same_models: bool = False,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     "Each method's mean scores, and its differences from the first method, with 95% intervals. NaN is undefined."
     runs = _aligned(results)
     baseline, first = next(iter(runs.items()))
-    one_test_set = all(_same_cases(fold, first[0]) for fold in first)
+    apart = not same_models and all(_same_cases(fold, first[0]) for fold in first)
     y, groups = np.concatenate([fold.y for fold in first]), np.concatenate([fold.groups for fold in first])
     cases = effective_size(groups)
     drawn = {method: _resampled_scores(folds, seed) for method, folds in runs.items()}
@@ -106,7 +107,7 @@ def compare_predictions(
             ends = interval(ours[0].mean(), variance, freedom, least_cases(metric, y, groups), metric)
             means.append([method, metric, ours[0].mean(), *(ends or [np.nan, np.nan])])
             if method != baseline:
-                gap, low, high = _difference(ours, drawn[baseline][metric], groups, one_test_set, len(runs) - 1)
+                gap, low, high = _difference(ours, drawn[baseline][metric], groups, apart, len(runs) - 1)
                 span = np.ptp(SCALES.get(metric, (0, 1)))
                 low, high = np.clip([low, high], -span, span)
                 word = "better" if (gap < 0) == (metric in LOWER_IS_BETTER) else "worse"
@@ -120,8 +121,7 @@ def compare_predictions(
 # %% ../../nbs/evaluation/differences.ipynb #a0f707eb
 def verdict(differences: pd.DataFrame, metric: str = "auc") -> str:
     "A sentence for each method on how it compares with the baseline."
-    name = {"auc": "AUC", "ece": "ECE", "macro_f1": "macro F1", "brier": "Brier score"}.get(metric, metric)
-    name, sentences = name.replace("_", " "), []
+    name, sentences = metric_name(metric), []
     for row in differences[differences["metric"] == metric].to_dict("records"):
         method, baseline = row["method"], row["baseline"]
         if pd.isna(row["low"]):

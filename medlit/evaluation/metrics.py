@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['BINS', 'LOWER_IS_BETTER', 'simulated_logits', 'defined', 'ratio', 'totals', 'auc', 'confidence_bins',
-           'calibration_gaps', 'weighted_scores', 'scores']
+           'calibration_gaps', 'metric_name', 'weighted_scores', 'scores']
 
 # %% ../../nbs/evaluation/metrics.ipynb #239e9245
 import numpy as np
@@ -84,8 +84,14 @@ def calibration_gaps(y: np.ndarray, probs: np.ndarray, weights: np.ndarray) -> n
     gaps = (probs.argmax(axis=1) == y) - probs.max(axis=1)
     return ratio(totals(confidence_bins(probs), BINS, weights * gaps), weights.sum(axis=1, keepdims=True))
 
-# %% ../../nbs/evaluation/metrics.ipynb #639de141
+# %% ../../nbs/evaluation/metrics.ipynb #f88fedec
 LOWER_IS_BETTER = ("ece", "brier")
+
+
+def metric_name(key: str) -> str:
+    "A key such as `macro_f1`, for reading."
+    words = {"auc": "AUC", "ece": "ECE", "f1": "F1", "brier": "Brier score"}
+    return " ".join(words.get(word, word) for word in key.replace("_", " ").split())
 
 
 def weighted_scores(y: np.ndarray, probs: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:

@@ -89,6 +89,7 @@ class Backbone(nn.Module):
     def __init__(self, name: str = "resnet18", size: int = 224, dims: int = 2, pretrained: bool = True):
         super().__init__()
         self.name, self.size, self.dims = SHORT_NAMES.get(name, name), size, dims
+        self.layout = torch.channels_last if dims == 2 else torch.channels_last_3d
         self.net = _create(self.name, size, dims, pretrained)
         for statistic in ("mean", "std"):
             values = torch.tensor(self.net.pretrained_cfg[statistic])  # type: ignore[index]
@@ -106,8 +107,7 @@ class Backbone(nn.Module):
 
     def _stages(self, images: Tensor) -> list[Tensor]:
         pixels = (images - self.mean) / self.std  # broadcasting turns grey into three channels
-        layout = torch.channels_last if self.dims == 2 else torch.channels_last_3d
-        stages = self.net(pixels if torch.compiler.is_exporting() else pixels.contiguous(memory_format=layout))
+        stages = self.net(pixels if torch.compiler.is_exporting() else pixels.contiguous(memory_format=self.layout))
         channels_last = getattr(self.net, "output_fmt", "NCHW") == "NHWC"
         return [stage.movedim(-1, 1) if channels_last else stage for stage in stages]
 

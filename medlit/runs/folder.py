@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Run', 'check_free', 'claim', 'write_results']
 
-# %% ../../nbs/runs/folder.ipynb #295cce15
+# %% ../../nbs/runs/folder.ipynb #a721d069
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from ..core.errors import MedlitError
 from ..core.files import read_csv, read_json, write_csv, write_json, write_text
 from ..datasets.cache import Images
-from .classifier import Arrays, Classifier
+from .classifier import Arrays, Classifier, current_card
 from .report import report
 
 # %% ../../nbs/runs/folder.ipynb #e23f17f0
@@ -34,7 +34,7 @@ class Run:
 
     @property
     def card(self) -> dict[str, Any]:
-        return read_json(self.path / "model.json")
+        return current_card(read_json(self.path / "model.json"), self.path)
 
     @property
     def metrics(self) -> dict[str, Any]:

@@ -41,7 +41,9 @@ class Network(nn.Module):
         outputs = self.model(images)
         if self.flip_test or self.zoom_test:
             second = self.model(self.second_view(images))
-            outputs |= {name: (outputs[name] + second[name]) / 2 for name in outputs if name.startswith("logits")}
+            outputs |= {
+                name: (outputs[name] + second[name]) / 2 for name in outputs if name.startswith(("logits", "doubt_"))
+            }
         return outputs
 
     def answer(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
@@ -66,6 +68,5 @@ def load_network(path: Path, card: dict[str, Any]) -> tuple[Network, dict[str, n
         model.load_state_dict(tensors)
     except RuntimeError as error:
         raise MedlitError(f"{path} does not hold the model that model.json describes.") from error
-    layout = torch.channels_last if dims == 2 else torch.channels_last_3d
-    model.to("cuda" if torch.cuda.is_available() else "cpu", memory_format=layout)  # type: ignore[call-overload]
+    model.to("cuda" if torch.cuda.is_available() else "cpu", memory_format=backbone.layout)  # type: ignore[call-overload]
     return Network(model, settings["flip_test"], settings["zoom_test"]), arrays

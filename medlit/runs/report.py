@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['METRIC_NAMES', 'verdict', 'report']
 
-# %% ../../nbs/runs/report.ipynb #9fa56650
+# %% ../../nbs/runs/report.ipynb #eaceab1a
 import json
 import shlex
 from typing import Any
@@ -17,7 +17,8 @@ from ..core.pages import number, render
 from ..datasets.cache import Images
 from ..evaluation import plots
 from ..evaluation.calibration import softmax
-from .classifier import Arrays, Classifier
+from ..evaluation.metrics import metric_name
+from .classifier import Arrays, Classifier, named
 
 # %% ../../nbs/runs/report.ipynb #f3896cc0
 def _with_interval(value: float | None, ends: list[float] | None, spec: str = ".3f") -> str:
@@ -42,7 +43,7 @@ def verdict(metrics: dict[str, Any]) -> list[str]:
     rest = _with_interval(referral["error"], referral["error_interval"], ".1%")
     return [*sentences, f"It refers {referral['rate']:.0%} of cases to a person, and is wrong on {rest} of the rest."]
 
-# %% ../../nbs/runs/report.ipynb #28e7a01b
+# %% ../../nbs/runs/report.ipynb #2556890b
 _PAGE = """
 {% macro table(head) %}<div class="scroll"><table><tr>{% for h in head %}<th>{{ h }}</th>{% endfor %}</tr>{{ caller() }}</table></div>{% endmacro %}
 {% macro row(cells) %}<tr>{% for cell in cells %}<td>{{ cell }}</td>{% endfor %}</tr>{% endmacro %}
@@ -87,7 +88,7 @@ ci(held.coverage, held.coverage_interval)]) }}{% endfor %}{% endcall %}
 <div class="row">{% for caption, picture in pictures %}<figure><img alt="where the model looked" src="{{ picture | embedded }}">
 <figcaption>{{ caption }}</figcaption></figure>{% endfor %}</div>
 {% if "training" in m %}<h2>Training</h2>
-<p>Epoch {{ m.training.best_epoch }} of {{ m.training.epochs }} was best on validation data. Training took
+<p>Epoch {{ m.training.best_epoch }} of {{ m.training.epochs }} was chosen on validation data. Training took
 {{ m.training.seconds | number(".0f") }} s on {{ m.training.hardware }}.</p>{{ plot("learning curves") }}{% endif %}
 <h2>To repeat this run</h2><pre>{{ card.command }}</pre>
 <details><summary>All settings and versions</summary><pre>{{ settings }}</pre></details>
@@ -95,13 +96,7 @@ ci(held.coverage, held.coverage_interval)]) }}{% endfor %}{% endcall %}
 
 # %% ../../nbs/runs/report.ipynb #dd8d64d9
 METRIC_NAMES = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "macro_f1": "macro F1",
-    "kappa": "kappa",
-    "auc": "AUC",
-    "ece": "ECE",
-    "brier": "Brier score",
+    m: metric_name(m) for m in ("accuracy", "balanced_accuracy", "macro_f1", "kappa", "auc", "ece", "brier")
 }
 
 
@@ -131,7 +126,7 @@ def report(
     probs = softmax(outputs["logits"], classifier.safeguards.temperature)
     correct = probs.argmax(1) == y
     table = predictions.assign(wrong=~correct).sort_values("confidence", ascending=False)
-    doubts = {name.removeprefix("doubt_"): value for name, value in outputs.items() if name.startswith("doubt_")}
+    doubts = named(outputs, "doubt_")
     figures = {
         "confusion matrix": plots.confusion(y, probs, classes),
         "ROC curves": plots.roc(y, probs, classes),

@@ -6,7 +6,7 @@
 __all__ = ['Runs', 'PROBES', 'Tested', 'tested', 'hit_rate', 'lesion_hits', 'early_exit', 'sampling_steps', 'reverse_tsne',
            'curves', 'dual_views', 'pooling_tsne', 'unfamiliar_brains', 'parts', 'views']
 
-# %% ../../nbs/studies/probes.ipynb #29016aee
+# %% ../../nbs/studies/probes.ipynb #ea532cca
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 
 from ..datasets.cache import Images, decode
 from ..datasets.cases import find_cases
-from ..evaluation.calibration import fit_temperature, softmax
+from ..evaluation.calibration import softmax
 from ..evaluation.differences import Fold, compare_predictions
 from ..evaluation.metrics import scores
 from ..evaluation.plots import scatter_panels, show_images, tsne
@@ -202,7 +202,7 @@ def parts(runs: Runs, data: str | Path) -> pd.DataFrame:
         outputs = t.outputs()
         for name, key in names.items():
             folds[name].append(Fold(t.cases.index.to_numpy(str), t.y, softmax(outputs[key]), clusters))
-    return tidy(*compare_predictions(folds, ("accuracy", "macro_f1", "auc")))
+    return tidy(*compare_predictions(folds, ("accuracy", "macro_f1", "auc"), same_models=True))
 
 # %% ../../nbs/studies/probes.ipynb #3c1aa9ce
 def views(runs: Runs, data: str | Path) -> pd.DataFrame:
@@ -212,10 +212,9 @@ def views(runs: Runs, data: str | Path) -> pd.DataFrame:
         t, zoom = tested(run, data, part="val"), run.card["settings"]["crop"] / 2
         for view, how in {"none": (False, 0.0), "mirrored": (True, 0.0), "mirrored and enlarged": (True, zoom)}.items():
             logits = outputs_on(Network(t.model, *how).answer, t.images, np.arange(len(t.y)))["logits"]
-            found = scores(t.y, softmax(logits, fit_temperature(logits, t.y)))
+            found = scores(t.y, softmax(logits, t.classifier.safeguards.temperature))
             rows.append(
-                {"view": view, "seed": run.card["seed"]}
-                | {m: found[m] for m in ("accuracy", "macro_f1", "auc", "brier")}
+                {"view": view, "seed": run.card["seed"]} | {m: found[m] for m in ("accuracy", "macro_f1", "auc")}
             )
     return pd.DataFrame(rows)
 

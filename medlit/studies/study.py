@@ -5,10 +5,12 @@
 # %% auto #0
 __all__ = ['locate_data', 'run_cell', 'commit', 'tabulate', 'run_study', 'study']
 
-# %% ../../nbs/studies/study.ipynb #ef7f0ec7
+# %% ../../nbs/studies/study.ipynb #5ca6972e
 import hashlib
 import json
 import subprocess
+from dataclasses import asdict, fields
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ import pandas as pd
 
 from ..core.errors import MedlitError, raise_problems
 from ..core.files import cache_dir, data_dir, write_csv
+from ..runs.classifier import FORMAT_VERSION
 from ..runs.folder import Run
 from ..runs.train import demo_data, train
 from .comparison import compare_runs
@@ -24,6 +27,7 @@ from .probes import PROBES
 from .results import definitions
 from ..training.fitting import identity
 from ..training.job import prepare
+from ..training.recipes import Settings
 
 # %% ../../nbs/studies/study.ipynb #92aef3a9
 def locate_data(name: str) -> str | Path:
@@ -40,6 +44,7 @@ def run_cell(data: str | Path, settings: dict[str, Any]) -> Run:
     return run
 
 
+@cache
 def commit() -> str:
     "The commit of the checkout that is running, or the version of the installed package."
     root = data_dir().parent
@@ -82,6 +87,9 @@ def tabulate(runs: dict[str, list[Run]], paired: bool = True, test: bool = True)
     return table.round(5)
 
 
+_TRAINING = [setting.name for setting in fields(Settings) if setting.name not in ("method", "options")]
+
+
 def _store(path: Path, table: pd.DataFrame, data: str) -> None:
     others = [pd.read_csv(path, dtype={"commit": str}).query("data != @data")] if path.exists() else []
     write_csv(path, pd.concat([*others, table.assign(data=data, commit=commit())], ignore_index=True))
@@ -91,11 +99,19 @@ def run_study(name: str, spec: dict[str, Any], data: str, scale: str, out: Path)
     "Run one study on one data set, unless its table already holds that definition."
     stem = name if scale == "cpu" else f"{name}.{scale}"
     measured = {key: value for key, value in spec.items() if key not in ("paper", "differs")}
-    definition = "d" + hashlib.sha256(json.dumps(measured | {"data": data}).encode()).hexdigest()[:8]
+    definition = (
+        "d" + hashlib.sha256(json.dumps(measured | {"data": data, "format": FORMAT_VERSION}).encode()).hexdigest()[:8]
+    )
     if (out / f"{stem}.csv").exists() and definition in set(pd.read_csv(out / f"{stem}.csv").definition):
         return
     scaled = spec.get("cpu", {}) | spec.get("cpu_on", {}).get(data, {}) if scale == "cpu" else {"recipe": "paper"}
     source, runs = locate_data(data), {}
+    commit()  # before the checkout can move on
+    if scale == "paper":  # a row with another method must not bring another paper's recipe
+        first = asdict(
+            prepare(source, **scaled | spec.get("settings", {}) | next(iter(spec["rows"].values()))).settings
+        )
+        scaled |= {name: first[name] for name in _TRAINING}
     for row, changes in spec["rows"].items():
         print(f"{name} on {Path(data).name}: {row}", flush=True)
         settings = scaled | spec.get("settings", {}) | changes

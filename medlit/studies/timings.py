@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['in_turns', 'throughput', 'pieces', 'large_volume_step', 'exports']
 
-# %% ../../nbs/studies/timings.ipynb #7186c8bc
+# %% ../../nbs/studies/timings.ipynb #fc9c48b3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,7 +21,7 @@ from fastai.learner import Learner
 from ..imaging.phantoms import write_phantoms
 from ..methods.backbones import Backbone
 from ..methods.registry import METHODS, build_model
-from ..runs.classifier import load
+from ..runs.classifier import load, outputs_on
 from ..runs.export import export
 from ..runs.network import Network
 from .probes import tested
@@ -29,7 +29,7 @@ from .study import run_cell
 from ..training.learner import learner
 
 # %% ../../nbs/studies/timings.ipynb #55d236ff
-def in_turns(jobs: dict[str, Callable[[], Any]], rounds: int = 7) -> dict[str, float]:
+def in_turns(jobs: Mapping[str, Callable[[], Any]], rounds: int = 7) -> dict[str, float]:
     "The median seconds of each job, after one round to warm up."
     seconds: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(rounds + 1):
@@ -70,7 +70,7 @@ def throughput() -> pd.DataFrame:
     with TemporaryDirectory() as folder:
         for name, settings in cases.items():
             learn = _learner(Path(folder), 4000 if gpu else 140, **settings)
-            batches, network = learn.dls.train, Network(learn.model)
+            batches, network = learn.dls.train, Network(learn.model, learn.settings.flip_test, learn.settings.zoom_test)
             pixels = batches.images.take(np.arange(16))
             seconds = in_turns({"train": partial(_epoch, learn), "predict": partial(_answer, network, pixels)}, 2)
             speeds = {
@@ -127,14 +127,14 @@ def exports() -> pd.DataFrame:
             name: export(run, Path(folder) / f"{name}.onnx", int8=name == "ONNX int8") for name in ("ONNX", "ONNX int8")
         }
         engines = {"PyTorch": t.classifier} | {name: load(file) for name, file in files.items()}
-    pixels = t.images.take(np.arange(32))
-    seconds, rows = in_turns({name: partial(engine.network, pixels) for name, engine in engines.items()}), []
+    jobs = {name: partial(outputs_on, engine.network, t.images, np.arange(400)) for name, engine in engines.items()}
+    seconds, rows = in_turns(jobs, 3), []  # long turns: an engine's threads go on spinning into the next one's
     for name, t.classifier in engines.items():
         accuracy = (t.outputs()["logits"].argmax(1) == t.y).mean()
         rows.append(
             {
                 "engine": name,
-                "ips": 32 / seconds[name],
+                "ips": 400 / seconds[name],
                 "speed_up": seconds["PyTorch"] / seconds[name],
                 "accuracy": accuracy,
             }

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['Objective', 'Unpack', 'Mixup', 'AverageWeights', 'SmallFirst']
 
-# %% ../../nbs/training/callbacks.ipynb #d81bbcf1
+# %% ../../nbs/training/callbacks.ipynb #d0832bb2
 import torch
 import torch.nn.functional as F
 from fastai.callback.core import Callback
 from torch import Tensor
 
-from ..methods.contract import Method, Outputs
+from ..methods.contract import Method, Outputs, full_precision
 
 # %% ../../nbs/training/callbacks.ipynb #40eb1955
 class Objective:
@@ -28,9 +28,10 @@ class Objective:
     def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
         if self.reduction == "none":  # a loss for each image, as `get_preds(with_loss=True)` wants
             return F.cross_entropy(logits, labels, reduction="none")
-        self.terms = self.model.loss(self.outputs, labels)
+        with full_precision(logits):  # fastai's float16 autocast lasts through the loss
+            self.terms = self.model.loss(self.outputs, labels)
+            others = self.model.loss(self.outputs, self.mixed[0]) if self.mixed else {}
         if self.mixed:
-            others = self.model.loss(self.outputs, self.mixed[0])
             self.terms = {name: torch.lerp(term, others[name], self.mixed[1]) for name, term in self.terms.items()}
         return torch.stack(list(self.terms.values())).sum()
 

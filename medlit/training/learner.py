@@ -78,8 +78,7 @@ def accuracy(logits: Tensor, labels: Tensor) -> Tensor:
 def make_learner(job: Job) -> Learner:
     "The Learner for a prepared job."
     settings, (rank, n_ranks) = job.settings, join_processes()
-    layout = torch.channels_last if job.model.backbone.dims == 2 else torch.channels_last_3d
-    model = job.model.to(job.device, memory_format=layout)  # type: ignore[call-overload]
+    model = job.model.to(job.device, memory_format=job.model.backbone.layout)  # type: ignore[call-overload]
     callbacks = [Unpack()]
     if settings.precision == "auto" and has_bfloat16(job.device):
         callbacks.append(BFloat16())
@@ -107,8 +106,8 @@ def make_learner(job: Job) -> Learner:
 
 # %% ../../nbs/training/learner.ipynb #cbb56334
 def learner(data: str | Path, **settings: Any) -> Learner:
-    "A fastai Learner on `data`, audited and split. It takes what `train` takes; `dls.vocab` holds the classes."
+    "A fastai Learner on `data`, audited and split. It takes what `train` takes, and has `dls.vocab` and `settings`."
     job = prepare(data, **settings)
     learn = make_learner(job)
-    learn.dls.vocab = job.split.classes
+    learn.dls.vocab, learn.settings = job.split.classes, job.settings
     return learn
