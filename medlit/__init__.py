@@ -17,6 +17,7 @@ __version__ = "0.1.0"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, when ONNX Runtime is first imported
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")  # set off by importing fastai
+warnings.filterwarnings("ignore", "torch.distributed.nn.functional.all_reduce is")  # its successor is private
 
 _HOMES = {
     "MedlitError": "core.errors",

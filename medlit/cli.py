@@ -17,7 +17,7 @@ from typer import Argument, Option
 import medlit
 from .core.errors import MedlitError
 
-# %% ../nbs/cli.ipynb #910aa18b
+# %% ../nbs/cli.ipynb #8832ea4d
 app = typer.Typer(
     help="Train, check and compare medical image classifiers. Research software, not a medical device.",
     no_args_is_help=True,
@@ -28,7 +28,10 @@ app = typer.Typer(
 Data = Annotated[str, Argument(help="Class folders, a folder with a label table, an .npz file, or a registry name.")]
 RunPath = Annotated[Path, Argument(help="A run folder.")]
 Labels = Annotated[Path | None, Option(help="The label table: CSV, TSV or xlsx.")]
-Column = Annotated[str | None, Option(help="This column of the table, if its name is not obvious.")]
+FileCol = Annotated[str | None, Option(help="The table's column of file names, if its name is not obvious.")]
+LabelCol = Annotated[str | None, Option(help="The table's column of classes, if its name is not obvious.")]
+GroupCol = Annotated[str | None, Option(help="The table's column of patient ids, if its name is not obvious.")]
+SplitCol = Annotated[str | None, Option(help="The table's column of train, val or test, if its name is not obvious.")]
 Slices = Annotated[bool, Option("--slices", help="Take DICOM series as 2D slices, not as volumes.")]
 Window = Annotated[str | None, Option(help="A CT window: lung, soft-tissue, brain, bone, ... or LEVEL,WIDTH.")]
 Backbone = Annotated[str | None, Option(help="resnet18 (default), resnet50, vgg16, swin-t, or any timm name.")]
@@ -84,8 +87,8 @@ def audit(
     data: Data,
     out: Annotated[Path | None, Option(help="Also write a page with the pictures side by side.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
-    labels: Labels = None, file_col: Column = None, label_col: Column = None, group_col: Column = None,
-    split_col: Column = None, slices: Slices = False, window: Window = None,
+    labels: Labels = None, file_col: FileCol = None, label_col: LabelCol = None, group_col: GroupCol = None,
+    split_col: SplitCol = None, slices: Slices = False, window: Window = None,
 ) -> None:  # fmt: skip
     "Look for copies, leaks and shortcuts."
     found = medlit.audit(**_given(locals() | {"as_json": None}))
@@ -97,19 +100,20 @@ def train(
     data: Data,
     out: Annotated[Path, Option(help="A new folder for the run.")],
     method: Annotated[str | None, Option(help="plain (default), dvpp, ugpl, cgad or combined.")] = None,
-    backbone: Backbone = None, size: Size = None, epochs: Epochs = None, batch_size: int | None = None,
-    seed: int | None = None, recipe: Recipe = None,
+    backbone: Backbone = None, size: Size = None, epochs: Epochs = None, recipe: Recipe = None,
+    batch_size: Annotated[int | None, Option(help="Default: from the data.")] = None,
+    seed: Annotated[int | None, Option(help="Of training; it never changes the split. Default: 0.")] = None,
     pooling: Annotated[str | None, Option(help="gap dvpp fc gmp mp spp cap ccpp lip s3pool adapool upool")] = None,
     variant: Annotated[str | None, Option(help="DVPP's: ser, s-ser, c-ser (default), par or twins.")] = None,
     levels: Annotated[str | None, Option(help="DVPP's, such as 4,2,3.")] = None,
     loss: Annotated[str | None, Option(help="ce (default), focal or ldam.")] = None,
     mixup: Annotated[float | None, Option(help="Mixup's alpha, such as 0.2.")] = None,
-    coverage: Annotated[float | None, Option(help="Of prediction sets. Default: 0.9.")] = None,
+    coverage: Annotated[float | None, Option(help="How often sets should hold the truth. Default: 0.9.")] = None,
     per_class: Annotated[bool, Option("--per-class", help="Ask for that coverage in every class.")] = False,
     max_error: Annotated[float | None, Option(help="Tolerable error rate on cases not referred. Default: 0.1.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the unfinished run in --out.")] = False,
-    labels: Labels = None, file_col: Column = None, label_col: Column = None, group_col: Column = None,
-    split_col: Column = None, slices: Slices = False, window: Window = None, keep_leaks: KeepLeaks = False,
+    labels: Labels = None, file_col: FileCol = None, label_col: LabelCol = None, group_col: GroupCol = None,
+    split_col: SplitCol = None, slices: Slices = False, window: Window = None, keep_leaks: KeepLeaks = False,
     report_images: Pictures = True, extra: Extra = None,
 ) -> None:  # fmt: skip
     "Audit, train, calibrate, test, and write a report."
@@ -122,8 +126,8 @@ def train(
 def evaluate(
     run: RunPath, data: Data,
     out: Annotated[Path | None, Option(help="A new folder for metrics, predictions and a report.")] = None,
-    labels: Labels = None, file_col: Column = None, label_col: Column = None, group_col: Column = None,
-    split_col: Column = None, report_images: Pictures = True,
+    labels: Labels = None, file_col: FileCol = None, label_col: LabelCol = None, group_col: GroupCol = None,
+    split_col: SplitCol = None, report_images: Pictures = True,
 ) -> None:  # fmt: skip
     "Score a run on labelled data from elsewhere."
     metrics = medlit.evaluate(**_given(locals()))
@@ -153,8 +157,8 @@ def compare(
     seeds: Annotated[int | None, Option(help="Runs per method on one split. Default: 3.")] = None,
     folds: Annotated[int | None, Option(help="Grouped cross-validation, in place of seeds.")] = None,
     backbone: Backbone = None, size: Size = None, epochs: Epochs = None,
-    labels: Labels = None, file_col: Column = None, label_col: Column = None, group_col: Column = None,
-    split_col: Column = None, slices: Slices = False, window: Window = None, keep_leaks: KeepLeaks = False,
+    labels: Labels = None, file_col: FileCol = None, label_col: LabelCol = None, group_col: GroupCol = None,
+    split_col: SplitCol = None, slices: Slices = False, window: Window = None, keep_leaks: KeepLeaks = False,
     report_images: Pictures = True, extra: Extra = None,
 ) -> None:  # fmt: skip
     "Train several methods on the same splits, and say whether they differ."

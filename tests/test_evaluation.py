@@ -256,3 +256,15 @@ def test_the_drawn_roc_curve_has_the_stated_area():
     probs = softmax(logits.round())
     false, true = plots.roc(y, probs, CLASSES[:2]).axes[0].lines[0].get_data()
     assert sk.auc(false, true) == pytest.approx(sk.roc_auc_score(y, probs[:, 1]))
+
+
+def test_parts_of_one_model_share_its_luck():
+    y, ids = np.arange(400) % 2, np.arange(400)
+
+    def folds(lead):
+        answers = [np.where(ids < right + lead, y, 1 - y) for right in (240, 290, 340)]
+        return [Fold(ids, y, np.eye(2)[answer], ids) for answer in answers]
+
+    results = {"part": folds(0), "whole": folds(30)}
+    verdicts = [compare_predictions(results, ["accuracy"], same_models=same)[1].verdict[0] for same in (False, True)]
+    assert verdicts == ["no measurable difference", "better"]

@@ -30,4 +30,5 @@ class Page(Processor):
                 raise RuntimeError(f"This cell failed:\n{cell.source}") from self.shell.exc
             cell.source = f"#| echo: false\n{cell.source}"
         elif (lines := cell.parsed_()) and all(isinstance(line, ast.Import | ast.ImportFrom) for line in lines):
-            cell.source = f'#| code-fold: true\n#| code-summary: "imports"\n{cell.source}'
+            summary = "imports" if {"export", "exporti"} & set(cell.directives_) else "imports for the examples"
+            cell.source = f'#| code-fold: true\n#| code-summary: "{summary}"\n{cell.source}'

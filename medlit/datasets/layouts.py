@@ -110,7 +110,7 @@ def _choose(found: Found, options: TableOptions, root: Path, files: list[str]) -
 def _unused(rows: pd.DataFrame, columns: pd.DataFrame) -> list[str]:
     return [role for role in ("group", "split") if role in columns and rows[role].eq("").all()]
 
-
+# %% ../../nbs/datasets/layouts.ipynb #c994eb49
 def _notes_on_others(rows: pd.DataFrame, root: Path, index: FileIndex) -> list[str]:
     notes = []
     for path in _tables_in(root) if rows[["group", "split"]].eq("").all().any() else []:

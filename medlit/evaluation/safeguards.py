@@ -67,7 +67,7 @@ def _shares(answers: Answers, y: np.ndarray, groups: np.ndarray, classes: list[s
     }
     return found
 
-
+# %% ../../nbs/evaluation/safeguards.ipynb #45f5882d
 def _assess(
     fitted: Any, answers: Answers, raw: np.ndarray, y: np.ndarray, groups: np.ndarray, doubts: dict
 ) -> dict[str, dict]:

@@ -94,7 +94,7 @@ def _places(files: list[DicomFile]) -> tuple[np.ndarray, np.ndarray]:
 def _extent(files: list[DicomFile], places: np.ndarray) -> tuple[int, ...]:
     return tuple(int(n) for n in np.ceil(places.max(axis=0)) + (1, *files[0].header.shape[-2:]))
 
-
+# %% ../../nbs/imaging/series.ipynb #48dc5fdf
 def dicom_header(files: list[DicomFile]) -> Header:
     "The header of one slice, one multi-frame file or one series."
     header = files[0].header
@@ -125,7 +125,7 @@ def _frames(files: list[DicomFile]) -> Iterator[np.ndarray]:
         with reading(file.path.name) if len(files) > 1 else nullcontext():
             yield from read_frames(file)
 
-
+# %% ../../nbs/imaging/series.ipynb #baef8efe
 def read_dicom(files: list[DicomFile]) -> Scan:
     "One slice, or a volume on an even grid in the standard orientation."
     header = dicom_header(files)

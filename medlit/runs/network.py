@@ -32,7 +32,7 @@ class Network(nn.Module):
     def second_view(self, images: Tensor) -> Tensor:
         sides = images.shape[2:]
         if edge := int(sides[0] * self.zoom_test / 2):
-            middle = images[(..., *[slice(edge, -edge)] * len(sides))]
+            middle = images[(slice(None),) * 2 + (slice(edge, -edge),) * len(sides)]
             images = F.interpolate(middle, sides, mode="bilinear" if len(sides) == 2 else "trilinear")
         return images.flip(-1) if self.flip_test else images
 

@@ -113,5 +113,6 @@ def resolve(given: dict[str, Any], n_train: int, dims: int, side: int, on_gpu: b
     settings = {name: checked(name, value, kinds[name]) for name, value in values.items() if name in kinds}
     chosen = Settings(**settings, options=options)
     if chosen.recipe == "fast" and dims == 2:  # the second view is a typical training view
-        return replace(chosen, **{"flip_test": chosen.flips > 0, "zoom_test": chosen.crop / 2} | settings)
+        view: dict[str, Any] = {"flip_test": chosen.flips > 0, "zoom_test": chosen.crop / 2}
+        return replace(chosen, **view | settings)
     return chosen
