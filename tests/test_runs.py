@@ -142,3 +142,17 @@ def test_the_learner_is_ordinary_fastai(scans, tiny):
     probabilities, labels, losses = learn.get_preds(with_loss=True)
     assert count.steps == 2 * len(learn.dls.train)
     assert torch.allclose(losses, -probabilities[range(len(labels)), labels].log(), atol=1e-5)
+
+
+def test_int8_does_not_make_familiar_images_unfamiliar(tiny, tmp_path):
+    base = np.asarray(Image.open(write_phantoms(tmp_path / "one", 3, size=32) / "images/00000.png"), float)
+    rng = np.random.default_rng(0)
+    for i in range(60):  # images so alike that rounding moves their features more than they differ
+        (tmp_path / "scans" / "ab"[i % 2]).mkdir(parents=True, exist_ok=True)
+        pixels = (base + rng.normal(0, 2, base.shape)).clip(0, 255).astype(np.uint8)
+        Image.fromarray(pixels).save(tmp_path / "scans" / "ab"[i % 2] / f"{i}.png")
+    Image.fromarray(255 - pixels).save(tmp_path / "negative.png")
+    run = medlit.train(tmp_path / "scans", tmp_path / "run", **tiny | {"backbone": "resnet18", "epochs": 1})
+    file = medlit.export(run, tmp_path / "small.onnx", int8=True)
+    exact, rounded = (medlit.predict(model, tmp_path / "scans").unfamiliar.mean() for model in (run, file))
+    assert abs(exact - rounded) < 0.15 and medlit.predict(file, tmp_path / "negative.png").unfamiliar.item()

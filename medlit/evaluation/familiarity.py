@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['FALSE_ALARMS', 'FeatureCloud', 'fit_limit']
 
-# %% ../../nbs/evaluation/familiarity.ipynb #fb708e9a
-from dataclasses import dataclass
+# %% ../../nbs/evaluation/familiarity.ipynb #64207950
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,7 +18,7 @@ def _root(features: np.ndarray) -> np.ndarray:
     features = np.asarray(features, dtype=float)
     return np.sign(features) * np.sqrt(np.abs(features))
 
-
+# %% ../../nbs/evaluation/familiarity.ipynb #ed2bdecd
 @dataclass(frozen=True)
 class FeatureCloud:
     "The shape of the training images' features."
@@ -38,6 +38,10 @@ class FeatureCloud:
         variances = singular[:kept, None] ** 2 / len(roots)
         directions = vectors[:kept] * np.sqrt(variances / (variances + _RIDGE))
         return cls(*(np.ascontiguousarray(array, dtype=np.float32) for array in (centre, scale, directions)))
+
+    def moved(self, before: np.ndarray, after: np.ndarray) -> "FeatureCloud":
+        "The cloud for a network that gives the features `after` where this one's gave `before`."
+        return replace(self, centre=(self.centre + (_root(after) - _root(before)).mean(axis=0)).astype(np.float32))
 
     def distance(self, features: np.ndarray) -> np.ndarray:
         "How far each row of (n, F) features lies from the training images."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['to_onnx', 'quantise', 'export']
 
-# %% ../../nbs/runs/export.ipynb #13178c2c
+# %% ../../nbs/runs/export.ipynb #2f297b6b
 import base64
 import json
 import logging
@@ -13,8 +13,10 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import onnx
@@ -26,6 +28,7 @@ from torch import Tensor, nn
 from ..core.errors import MedlitError
 from ..core.files import atomic, cache_dir, read_json
 from ..datasets.cache import Images, decode
+from ..evaluation.safeguards import Safeguards
 from ..imaging.sources import find_sources
 from .classifier import Classifier, load, open_onnx, outputs_on
 from .network import Network
@@ -104,6 +107,23 @@ def _typical_images(classifier: Classifier, data: str | Path | None) -> Images:
     except MedlitError as error:
         raise MedlitError(f"--int8 needs typical images; name some with --data. {error}") from error
 
+
+def _allow_for(safeguards: Safeguards, exact: np.ndarray, rounded: np.ndarray) -> Safeguards:
+    "The safeguards for a model whose features are `rounded` where they were `exact`."
+    cloud = safeguards.cloud.moved(exact, rounded)
+    added = np.quantile(cloud.distance(rounded) ** 2 - safeguards.cloud.distance(exact) ** 2, 0.95).clip(min=0)
+    return replace(safeguards, cloud=cloud, distance_limit=float(np.sqrt(safeguards.distance_limit**2 + added)))
+
+
+def _write(path: Path, model: onnx.ModelProto, card: dict[str, Any], safeguards: Safeguards) -> None:
+    calibration, arrays = safeguards.state()
+    texts = {
+        "medlit": json.dumps(card | {"calibration": calibration}),
+        "medlit_safeguards": base64.b64encode(save(arrays)).decode(),
+    }
+    onnx.helper.set_model_props(model, texts)
+    path.write_bytes(model.SerializeToString())
+
 # %% ../../nbs/runs/export.ipynb #d5ea5ea6
 def export(run: str | os.PathLike, out: str | Path, int8: bool = False, data: str | Path | None = None) -> Path:
     "Write `run` as the new ONNX file `out`. `data` holds typical images for `int8`."
@@ -117,17 +137,18 @@ def export(run: str | os.PathLike, out: str | Path, int8: bool = False, data: st
         model = to_onnx(classifier) if images is None else quantise(to_onnx(classifier), images)
     for item in [model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output]:
         del item.metadata_props[:]  # stack traces, with this machine's paths
-    arrays = base64.b64encode(save(classifier.safeguards.state()[1])).decode()
-    onnx.helper.set_model_props(
-        model, {"medlit": json.dumps(classifier.card | {"int8": int8}), "medlit_safeguards": arrays}
-    )
     with atomic(out) as partial:
-        partial.write_bytes(model.SerializeToString())
+        _write(partial, model, classifier.card | {"int8": int8}, classifier.safeguards)
         if images is not None:
-            rows = np.arange(len(images))
             exact, rounded = (
-                outputs_on(c.network, images, rows)["logits"].argmax(1) for c in (classifier, open_onnx(partial))
+                outputs_on(c.network, images, np.arange(len(images))) for c in (classifier, open_onnx(partial))
             )
-            if (changed := (exact != rounded).mean()) > 0.05:
+            if (changed := (exact["logits"].argmax(1) != rounded["logits"].argmax(1)).mean()) > 0.05:
                 raise MedlitError(f"int8 changes {changed:.0%} of this model's answers. Export it without --int8.")
+            _write(
+                partial,
+                model,
+                classifier.card | {"int8": int8},
+                _allow_for(classifier.safeguards, exact["features"], rounded["features"]),
+            )
     return out
