@@ -53,12 +53,14 @@ def judged(claim: dict[str, Any]) -> dict[str, str]:
     lead, low, high = gain(results(ours["table"], ours["data"]), metric, *ours["rows"])
     seeds = results(ours["table"].partition(".")[0], ours["data"]).seeds.iloc[0]
     found = gap_text(lead, low, high) + ", one seed" * int(seeds == 1)
-    return line | {"our gain": found, "verdict": judge(low, high) + " †" * int(promised > high)}
+    return line | {"our gain": found, "verdict": judge(low, high) + " †" * int(promised > high >= 0 >= low)}
 
 
 def findings(paper: str) -> Markdown:
     "A paper's claims with our verdicts, and their count."
     table = pd.DataFrame(map(judged, claims()[paper])).set_index("claim")
     counts = table.verdict.str.removesuffix(" †").value_counts()
-    tally = "; ".join(f"{verdict}: {n}" for verdict, n in counts.items())
-    return Markdown(f"::: claims\n{as_markdown(table).data}\n:::\n\nOf these {len(table)} claims, {tally}.")
+    tally = ", ".join(f"{n} “{verdict}”" for verdict, n in counts.items())
+    return Markdown(
+        f"::: claims\n{as_markdown(table).data}\n:::\n\nThe verdicts on these {len(table)} claims: {tally}."
+    )

@@ -98,7 +98,7 @@ def _small_print(name: str, table: pd.DataFrame) -> str:
 # %% ../../nbs/studies/results.ipynb #63792238
 def gap_text(difference: float, low: float, high: float) -> str:
     "A difference and its interval."
-    return f"{difference:+.3f} ({low:+.2f} to {high:+.2f})" if pd.notna(low) else "undefined"
+    return f"{difference:+z.3f} ({low:+.3f} to {high:+.3f})" if pd.notna(low) else "undefined"
 
 
 def compared(table: pd.DataFrame, metrics: Sequence[str], by: str | None) -> tuple[pd.DataFrame, str]:
