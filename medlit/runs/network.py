@@ -38,13 +38,14 @@ class Network(nn.Module):
 
     def forward(self, pixels: Tensor) -> Outputs:
         images = pixels.float() / 255
-        outputs = self.model(images)
-        if self.flip_test or self.zoom_test:
-            second = self.model(self.second_view(images))
-            outputs |= {
-                name: (outputs[name] + second[name]) / 2 for name in outputs if name.startswith(("logits", "doubt_"))
-            }
-        return outputs
+        if not (self.flip_test or self.zoom_test):
+            return self.model(images)
+        n = images.shape[0]
+        both = self.model(torch.cat([images, self.second_view(images)]))  # in two calls, ONNX could not fold its layers
+        return {
+            name: (value[:n] + value[n:]) / 2 if name.startswith(("logits", "doubt_")) else value[:n]
+            for name, value in both.items()
+        }
 
     def answer(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
         "`forward`, from and to NumPy."

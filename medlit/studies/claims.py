@@ -47,7 +47,7 @@ def judged(claim: dict[str, Any]) -> dict[str, str]:
     metric, theirs, ours = claim["metric"], claim.get("theirs"), claim.get("ours")
     promised = _direction(metric) * (theirs[0] - theirs[1]) if theirs else float("nan")
     line = {"claim": claim["claim"], "measure": metric_name(metric.removesuffix("_uncalibrated"))}
-    line["their gain"] = f"{promised:+.3f}, " * bool(theirs) + claim["source"]
+    line["their gain"] = f"{promised:+.3f} " * bool(theirs) + claim["source"].replace(" ", "&nbsp;")
     if not ours:
         return line | {"our gain": "", "verdict": "not tested"}
     lead, low, high = gain(results(ours["table"], ours["data"]), metric, *ours["rows"])
@@ -58,7 +58,9 @@ def judged(claim: dict[str, Any]) -> dict[str, str]:
 
 def findings(paper: str) -> Markdown:
     "A paper's claims with our verdicts, and their count."
-    table = pd.DataFrame(map(judged, claims()[paper])).set_index("claim")
+    table = pd.DataFrame(map(judged, claims()[paper])).set_index("claim")[
+        ["verdict", "measure", "their gain", "our gain"]
+    ]
     counts = table.verdict.str.removesuffix(" †").value_counts()
     tally = ", ".join(f"{n} “{verdict}”" for verdict, n in counts.items())
     return Markdown(

@@ -60,9 +60,14 @@ def side_by_side(table: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
     return cells.reindex(index=table.method.unique(), columns=list(metrics)).rename_axis(index=None, columns=None)
 
 
+def _quoted(name: str) -> str:
+    return f"“{name}”" if " " in name else name
+
+
 def in_words(table: pd.DataFrame, metric: str = "auc") -> str:
     "The verdict of a tidy table on `metric`."
     gaps = table[table.baseline.notna()].drop(columns=["low", "high"])
+    gaps = gaps.assign(method=gaps.method.map(_quoted), baseline=gaps.baseline.map(_quoted))
     return verdict(gaps.rename(columns={"low_difference": "low", "high_difference": "high"}), metric)
 
 # %% ../../nbs/studies/results.ipynb #470c55b8
@@ -110,7 +115,7 @@ def compared(table: pd.DataFrame, metrics: Sequence[str], by: str | None) -> tup
     baseline, found = gaps.baseline.iloc[0], gaps[gaps.verdict.isin(["better", "worse"])]
     texts = map(gap_text, gaps.difference, gaps.low_difference, gaps.high_difference)
     cells[f"{by} less the first row's"] = pd.Series(texts, gaps.method)
-    rest = f"No {'other ' * bool(len(found))}row differs measurably from {baseline} in {metric_name(by)}."
+    rest = f"No {'other ' * bool(len(found))}row differs measurably from {_quoted(baseline)} in {metric_name(by)}."
     return cells, " ".join([in_words(found, by)] * bool(len(found)) + [rest] * (len(found) < len(gaps)))
 
 # %% ../../nbs/studies/results.ipynb #314c1c85
