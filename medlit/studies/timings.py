@@ -128,7 +128,7 @@ def exports() -> pd.DataFrame:
         }
         engines = {"PyTorch": t.classifier} | {name: load(file) for name, file in files.items()}
     jobs = {name: partial(outputs_on, engine.network, t.images, np.arange(400)) for name, engine in engines.items()}
-    seconds, rows = in_turns(jobs, 3), []  # long turns: an engine's threads go on spinning into the next one's
+    seconds, rows = in_turns(jobs, 3), []
     for name, t.classifier in engines.items():
         accuracy = (t.outputs()["logits"].argmax(1) == t.y).mean()
         rows.append(
