@@ -149,7 +149,7 @@ def on_validation(name: str, data: str) -> Markdown:
 # %% ../../nbs/studies/results.ipynb #40f5e4b5
 def benchmark(name: str, by: list[str], digits: int = 3) -> Markdown:
     "A benchmark's means, by the columns `by`."
-    table = results(f"bench_{name}")
+    table = results(f"bench_{name}").replace(r"^'(-.*)", r"`\1`", regex=True)  # CSV files guard a leading dash
     means = (
         table.drop(columns="seed", errors="ignore")
         .groupby(by, sort=False, dropna=False)
