@@ -42,7 +42,7 @@ gpu: .venv/installed  ## on a machine with a GPU: its tests, then its benchmarks
 	.venv/bin/python -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'There is no GPU here.')"
 	.venv/bin/pip install -q -e ".[bench]"
 	.venv/bin/pytest -q tests/test_gpu.py
-	.venv/bin/medlit bench throughput pieces peers_ct peers_skin --out runs/gpu
+	.venv/bin/medlit bench throughput pieces peers_ct peers_skin peers_volumes --out runs/gpu
 
 .venv/installed: settings.ini setup.py pyproject.toml
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['WEIGHTS', 'Predictor', 'stock_fastai', 'stock_monai', 'main']
 
-# %% ../../nbs/studies/peers.ipynb #f9bb5561
+# %% ../../nbs/studies/peers.ipynb #72578aac
 import json
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,20 +40,32 @@ def stock_fastai(table: pd.DataFrame, epochs: int, size: int, seed: int, pretrai
 
     return predict
 
+# %% ../../nbs/studies/peers.ipynb #5a94d0db
+def _monai_network(n_classes: int, dims: int, pretrained: bool) -> Any:
+    import timm
+    from monai.networks.nets import resnet18
+
+    flat = timm.create_model(WEIGHTS, pretrained, num_classes=n_classes, in_chans=3 if dims == 2 else 1)
+    if dims == 2:
+        return flat
+    deep = resnet18(n_input_channels=1, conv1_t_stride=2, bias_downsample=False, num_classes=n_classes)
+    for name, weight in deep.state_dict().items():
+        place = weight.zero_()[:, :, weight.shape[2] // 2] if weight.ndim == 5 else weight
+        place.copy_(flat.state_dict()[name])
+    return deep
+
 # %% ../../nbs/studies/peers.ipynb #d291f83e
-def _monai_loader(files: Any, labels: Any, size: int, train: bool) -> Any:
+def _monai_loader(files: Any, labels: Any, size: int, dims: int, train: bool) -> Any:
     from monai import transforms as T
     from monai.data import CacheDataset, DataLoader
 
+    as_rgb: dict = {"reverse_indexing": False, "converter": lambda image: image.convert("RGB")} if dims == 2 else {}
+    mean, std = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]) if dims == 2 else ([0.449], [0.226])
     steps = [
-        T.LoadImaged(
-            "image", ensure_channel_first=True, reverse_indexing=False, converter=lambda image: image.convert("RGB")
-        ),
-        T.Resized("image", (size, size)),
+        T.LoadImaged("image", ensure_channel_first=True, **as_rgb),
+        T.Resized("image", (size,) * dims),
         T.ScaleIntensityd("image"),
-        T.NormalizeIntensityd(
-            "image", np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225]), channel_wise=True
-        ),
+        T.NormalizeIntensityd("image", np.array(mean), np.array(std), channel_wise=True),
     ]
     if train:
         steps += [T.RandRotated("image", range_x=np.pi / 12, prob=0.5), T.RandFlipd("image", prob=0.5, spatial_axis=1)]
@@ -66,9 +79,11 @@ def _monai_loader(files: Any, labels: Any, size: int, train: bool) -> Any:
     )
 
 # %% ../../nbs/studies/peers.ipynb #2bf9d61c
-def stock_monai(table: pd.DataFrame, epochs: int, size: int, seed: int) -> Predictor:
+def stock_monai(
+    table: pd.DataFrame, epochs: int, size: int, seed: int, pretrained: bool = True, dims: int = 2
+) -> Predictor:
     "Train with MONAI's transforms and cache."
-    import timm
+
     import torch
     from monai.metrics import compute_roc_auc
     from monai.utils import set_determinism
@@ -76,10 +91,11 @@ def stock_monai(table: pd.DataFrame, epochs: int, size: int, seed: int) -> Predi
     set_determinism(seed)
     y, classes = pd.factorize(table.label, sort=True)
     train, valid = (
-        _monai_loader(table.source[table.split == s], y[table.split == s], size, s == "train") for s in ("train", "val")
+        _monai_loader(table.source[table.split == s], y[table.split == s], size, dims, s == "train")
+        for s in ("train", "val")
     )
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = timm.create_model(WEIGHTS, pretrained=True, num_classes=len(classes)).to(device)
+    model = _monai_network(len(classes), dims, pretrained).to(device)
     optimiser, best, kept = torch.optim.Adam(model.parameters(), 1e-4), -1.0, {}
 
     truth = torch.eye(len(classes))[y[table.split == "val"]]
@@ -98,14 +114,19 @@ def stock_monai(table: pd.DataFrame, epochs: int, size: int, seed: int) -> Predi
         if auc > best:
             best, kept = auc, {name: value.clone() for name, value in model.state_dict().items()}
     model.load_state_dict(kept)
-    return lambda files: probabilities(_monai_loader(files, [0] * len(files), size, False)).numpy()
+    return lambda files: probabilities(_monai_loader(files, [0] * len(files), size, dims, False)).numpy()
 
 # %% ../../nbs/studies/peers.ipynb #89f82170
 def main() -> None:
-    "Arguments: the peer's name, the table, the seed, and the JSON file to write."
-    name, table_file, seed, out = sys.argv[1:]
+    "Arguments: the peer's name, the table, the side, the seed, and the JSON file to write."
+    name, table_file, size, seed, out = sys.argv[1:]
     table, start = pd.read_csv(table_file, dtype=str), time.perf_counter()
-    predict = {"fastai": stock_fastai, "MONAI": stock_monai}[name](table, epochs=10, size=224, seed=int(seed))
+    peers: dict[str, Callable] = {
+        "fastai": stock_fastai,
+        "MONAI": stock_monai,
+        "MONAI 3D": partial(stock_monai, dims=3),
+    }
+    predict = peers[name](table, epochs=10, size=int(size), seed=int(seed))
     trained = time.perf_counter()
     probs = {split: predict(list(table.source[table.split == split])).tolist() for split in ("val", "test")}
     passes = table.split.eq("train").sum() * (11 if name == "fastai" else 10)

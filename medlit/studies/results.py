@@ -159,12 +159,12 @@ def benchmark(name: str, by: list[str], digits: int = 3) -> Markdown:
     means = means.astype({column: "Int64" for column in by if means[column].dtype == float}).set_index(by[0])
     return as_markdown(means, f"<small>{provenance(table, f'medlit bench {name}')}</small>", digits)
 
-
+# %% ../../nbs/studies/results.ipynb #656836f6
 def race_result(table: pd.DataFrame) -> pd.DataFrame:
     "For each peer, medlit at the fewest epochs that reach its validation AUC."
     means = table.groupby(["contender", "epochs"])[["seconds", "val_auc", "test_auc"]].mean()
     ours, rows = means.loc["medlit"], {}
-    for (peer, _), theirs in means.drop(index="medlit").iterrows():
+    for (peer, _), theirs in means.query("not contender.str.startswith('medlit')").iterrows():
         epochs = (ours.val_auc >= min(theirs.val_auc, ours.val_auc.max())).idxmax()
         rows[peer] = {
             "its seconds": f"{theirs.seconds:.0f}",
