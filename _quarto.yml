@@ -123,4 +123,4 @@ website:
           - studies/peers.ipynb
           - studies/timings.ipynb
       - section: Core
-        contents: [core/errors.ipynb, core/files.ipynb, core/pages.ipynb, core/site.ipynb]
+        contents: [core/errors.ipynb, core/files.ipynb, core/allocator.ipynb, core/pages.ipynb, core/site.ipynb]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SAFEGUARDS', 'Network', 'load_network']
 
-# %% ../../nbs/runs/network.ipynb #b99fcdc6
+# %% ../../nbs/runs/network.ipynb #797a469f
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from ..core.allocator import keep_freed_memory
 from ..core.errors import MedlitError
 from ..methods.backbones import Backbone
 from ..methods.contract import Method, Outputs
@@ -69,5 +70,7 @@ def load_network(path: Path, card: dict[str, Any]) -> tuple[Network, dict[str, n
         model.load_state_dict(tensors)
     except RuntimeError as error:
         raise MedlitError(f"{path} does not hold the model that model.json describes.") from error
+    if not torch.cuda.is_available():
+        keep_freed_memory()
     model.to("cuda" if torch.cuda.is_available() else "cpu", memory_format=backbone.layout)  # type: ignore[call-overload]
     return Network(model, settings["flip_test"], settings["zoom_test"]), arrays

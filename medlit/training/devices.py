@@ -6,10 +6,8 @@
 __all__ = ['training_device', 'has_bfloat16', 'BFloat16', 'join_processes', 'all_agree', 'SharedBatchNorm', 'share_statistics',
            'DataParallel']
 
-# %% ../../nbs/training/devices.ipynb #4be21773
-import ctypes
+# %% ../../nbs/training/devices.ipynb #464e1435
 import os
-import platform
 
 import torch
 import torch.distributed as dist
@@ -21,6 +19,8 @@ from torch.distributed.nn.functional import all_reduce
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
+from ..core.allocator import keep_freed_memory
+
 # %% ../../nbs/training/devices.ipynb #1d084b00
 def training_device() -> torch.device:
     "The device to train on, made ready."
@@ -29,10 +29,7 @@ def training_device() -> torch.device:
         torch.cuda.set_device(device)
         torch.backends.cudnn.deterministic = True
         return device
-    if platform.libc_ver()[0] == "glibc":
-        mallopt, trim_threshold, mmap_max = ctypes.CDLL("libc.so.6").mallopt, -1, -4
-        mallopt(trim_threshold, 2**31 - 1)
-        mallopt(mmap_max, 0)
+    keep_freed_memory()
     return torch.device("cpu")
 
 # %% ../../nbs/training/devices.ipynb #f1042aeb
