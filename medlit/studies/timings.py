@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['in_turns', 'throughput', 'pieces', 'large_volume_step', 'exports']
 
-# %% ../../nbs/studies/timings.ipynb #fc9c48b3
+# %% ../../nbs/studies/timings.ipynb #7c4835c4
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -17,13 +17,15 @@ import numpy as np
 import pandas as pd
 import torch
 from fastai.learner import Learner
+from joblib.externals.loky import ProcessPoolExecutor
 
 from ..imaging.phantoms import write_phantoms
 from ..methods.backbones import Backbone
 from ..methods.registry import METHODS, build_model
-from ..runs.classifier import load, outputs_on
+from ..runs.classifier import batch_size, load, outputs_on
 from ..runs.export import export
 from ..runs.network import Network
+from .peers import stock_forward
 from .probes import tested
 from .study import run_cell
 from ..training.learner import learner
@@ -58,7 +60,7 @@ def _epoch(learn: Learner) -> None:
 def _answer(network: Network, pixels: np.ndarray) -> None:
     network.eval().answer(pixels)
 
-
+# %% ../../nbs/studies/timings.ipynb #94ff5db8
 def throughput() -> pd.DataFrame:
     "Training and prediction speed of every method."
     gpu = torch.cuda.is_available()
@@ -108,7 +110,7 @@ def pieces() -> pd.DataFrame:
     }
     return pd.DataFrame({"piece": list(ratios), "ratio": list(ratios.values())})
 
-
+# %% ../../nbs/studies/timings.ipynb #d2afb946
 def large_volume_step() -> None:
     "One training step on two volumes of OASIS size, in the 208-voxel cube that holds 169 x 208 x 179."
     model = build_model("dvpp", Backbone("resnet18", 208, dims=3, pretrained=False), 2)
@@ -126,17 +128,16 @@ def exports() -> pd.DataFrame:
         files = {
             name: export(run, Path(folder) / f"{name}.onnx", int8=name == "ONNX int8") for name in ("ONNX", "ONNX int8")
         }
-        engines = {"PyTorch": t.classifier} | {name: load(file) for name, file in files.items()}
+        engines = {"run folder": t.classifier} | {name: load(file) for name, file in files.items()}
     jobs = {name: partial(outputs_on, engine.network, t.images, np.arange(400)) for name, engine in engines.items()}
-    seconds, rows = in_turns(jobs, 3), []
+    size, batch = t.images.preprocessing.size, 2 * batch_size(t.images.preprocessing)  # each image has two views
+    with ProcessPoolExecutor(1) as apart:  # loky's, which does not run the calling script again
+        stock = {"stock PyTorch": lambda: apart.submit(stock_forward, 2 * 400, batch, size).result()}
+        ips = 400 / pd.Series(in_turns(stock | jobs, 3))
+    accuracy = {}
     for name, t.classifier in engines.items():
-        accuracy = (t.outputs()["logits"].argmax(1) == t.y).mean()
-        rows.append(
-            {
-                "engine": name,
-                "ips": 400 / seconds[name],
-                "speed_up": seconds["PyTorch"] / seconds[name],
-                "accuracy": accuracy,
-            }
-        )
-    return pd.DataFrame(rows)
+        accuracy[name] = (t.outputs()["logits"].argmax(1) == t.y).mean()
+    table = ips.to_frame("ips").assign(
+        times_stock=ips / ips["stock PyTorch"], times_run_folder=ips / ips["run folder"], accuracy=pd.Series(accuracy)
+    )
+    return table.reset_index(names="engine")
