@@ -103,10 +103,10 @@ def race(
         table.to_csv(theirs, index=False)
         table.drop(columns="source").rename(columns={"group": "patient"}).to_csv(ours, index=False)
         contenders = [partial(_ours, "medlit", root, ours, epochs) for epochs in ladder]
-        contenders += [partial(_ours, "medlit, same work", root, ours, 10, **SAME_WORK)] * same_work
+        once = [partial(_ours, "medlit, same work", root, ours, 10, **SAME_WORK)] * same_work
         contenders += [partial(_peer, name, table, theirs, size) for name in peers]
         for seed in range(seeds):
-            for contender in contenders:
+            for contender in contenders + once * (seed == 0):
                 rows.append({"data": data, "seed": seed} | contender(seed))
                 print(rows[-1], flush=True)
             yield pd.DataFrame(rows)
@@ -163,8 +163,8 @@ def scale() -> pd.DataFrame:
 
 
 BENCHMARKS: dict[str, Callable[[], pd.DataFrame | Iterator[pd.DataFrame]]] = {
-    "peers_ct": partial(race, "covid_ct", 3, (2, 3, 4, 6), same_work=True),
-    "peers_skin": partial(race, "ham10000", 1, (2, 4, 6, 10), max_train=2000),
+    "peers_ct": partial(race, "covid_ct", 3, (2, 3, 4), same_work=True),
+    "peers_skin": partial(race, "ham10000", 1, (3, 6, 10), max_train=2000),
     "peers_volumes": partial(race, "vessel_3d", 1, (2, 4, 6)),
     **{benchmark.__name__: benchmark for benchmark in (throughput, pieces, exports, interfaces, scale)},
 }
